@@ -1,0 +1,29 @@
+"""foretune forecasts how a training run will go on, under any schedule, and uses that to spend less compute.
+
+Public names load on first use, so that importing the package and black-box search never load PyTorch.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = ("schedules",)
+_HOMES = {
+    "Curve": "records.curve",
+    "UsageError": "errors",
+}
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"foretune.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'foretune' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"foretune.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

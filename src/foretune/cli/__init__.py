@@ -1,0 +1,1 @@
+"""The `foretune` command. Each module imports the library inside its command, so `--help` is quick."""

@@ -1,0 +1,22 @@
+"""The list of commands, and the exit path that turns a user's mistake into one line."""
+
+import sys
+
+import typer
+
+from foretune.errors import UsageError
+
+app = typer.Typer(
+    help="Forecast training runs, and tune them with less compute.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="foretune")
+    except (UsageError, OSError) as error:
+        print(f"foretune: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Forecasters of training curves, and what they are made of. These modules load PyTorch."""

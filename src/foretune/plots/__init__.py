@@ -1,0 +1,1 @@
+"""Figures, drawn from plain arrays and records. Matplotlib loads on first use."""

@@ -1,0 +1,1 @@
+"""The one record of a run, and the four roles that work on it."""

@@ -1,0 +1,199 @@
+"""The curve: the metrics measured along a run, and the controls that were in force between them."""
+
+from array import array
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foretune.errors import UnknownNameError, UsageError
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One point of a curve. A control is its mean over the updates since the point before."""
+
+    step: float
+    metrics: Mapping[str, float]
+    controls: Mapping[str, float]
+
+
+class _Column:
+    """The cells of one name that hold a value. NaN is a value (a diverged run), unlike an empty cell."""
+
+    __slots__ = ("rows", "values")
+
+    def __init__(self, rows: bytes = b"", values: bytes = b"") -> None:
+        self.rows = array("q", rows)
+        self.values = array("d", values)
+
+    @classmethod
+    def of(cls, name: str, cells: Any, length: int) -> "_Column":
+        values, present = _cells(name, cells)
+        if len(values) != length:
+            raise UsageError(f"{name!r} has {len(values)} values for {length} steps: give one for each step")
+        rows = np.flatnonzero(present).astype(np.int64, copy=False)
+        return cls(rows.tobytes(), (values if len(rows) == length else values[rows]).tobytes())
+
+    def aligned(self, length: int) -> np.ma.MaskedArray:
+        cells = np.ma.masked_array(np.full(length, np.nan), mask=True)
+        cells[np.asarray(self.rows)] = self.values
+        return cells
+
+
+def _cells(name: str, cells: Any) -> tuple[Floats, NDArray[np.bool_]]:
+    """The numbers in a sequence, and which of them are not None or masked."""
+    try:
+        raw = np.asarray(cells)
+        if raw.ndim != 1:
+            raise TypeError(f"it has {raw.ndim} dimensions")
+        values = raw.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name!r} must be a flat sequence of numbers: {error}") from error
+    if raw.dtype == object:
+        return values, np.array([cell is not None for cell in raw], dtype=bool)
+    return values, ~np.ma.getmaskarray(cells if np.ma.isMaskedArray(cells) else raw)
+
+
+class Curve:
+    """An append-only table with a row for each step.
+
+    `metrics` and `controls` map names to one value for each step. None, or a masked cell, means "not measured
+    here"; NaN and infinity are measurements. `horizon` is the step at which the run is planned to end.
+    """
+
+    __slots__ = ("_controls", "_metrics", "_steps", "horizon", "name")
+
+    def __init__(
+        self,
+        steps: Any = (),
+        metrics: Mapping[str, Any] | None = None,
+        controls: Mapping[str, Any] | None = None,
+        *,
+        horizon: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._steps = array("d")
+        if len(steps):
+            values, present = _cells("steps", steps)
+            if not (present.all() and np.isfinite(values).all()):
+                raise UsageError("steps must be finite numbers, with no gaps")
+            if len(falls := np.flatnonzero(values[1:] < values[:-1])):
+                before, after = values[falls[0] : falls[0] + 2]
+                raise UsageError(f"steps must not decrease, but {after:g} follows {before:g}")
+            self._steps.frombytes(values.tobytes())
+        self._metrics = {key: _Column.of(key, cells, len(self)) for key, cells in (metrics or {}).items()}
+        self._controls = {key: _Column.of(key, cells, len(self)) for key, cells in (controls or {}).items()}
+        self.horizon = horizon
+        self.name = name
+
+    def append(
+        self, step: float, metrics: Mapping[str, float], controls: Mapping[str, float] | None = None
+    ) -> None:
+        """Add a point, in constant time."""
+        row = len(self._steps)
+        if row and step < self._steps[-1]:
+            raise UsageError(f"steps must not decrease, but {step:g} follows {self._steps[-1]:g}")
+        self._steps.append(step)
+        for columns, cells in ((self._metrics, metrics), (self._controls, controls or {})):
+            for name, value in cells.items():
+                column = columns.get(name)
+                if column is None:
+                    column = columns[name] = _Column()
+                column.values.append(value)
+                column.rows.append(row)
+
+    @property
+    def steps(self) -> NDArray[Any]:
+        """Integers, unless some step is fractional."""
+        return _whole_if_possible(np.array(self._steps))
+
+    @property
+    def last_step(self) -> float:
+        step = self._steps[-1] if self._steps else 0.0
+        return int(step) if step.is_integer() else step
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(self._metrics)
+
+    @property
+    def control_names(self) -> list[str]:
+        return list(self._controls)
+
+    @property
+    def metrics(self) -> dict[str, np.ma.MaskedArray]:
+        """A value for each step, masked where the metric was not measured."""
+        return {name: column.aligned(len(self)) for name, column in self._metrics.items()}
+
+    @property
+    def controls(self) -> dict[str, np.ma.MaskedArray]:
+        return {name: column.aligned(len(self)) for name, column in self._controls.items()}
+
+    def series(self, name: str) -> tuple[NDArray[Any], Floats]:
+        """The steps at which a metric (or else a control) has a value, and those values."""
+        return self._series(self._column(name))
+
+    def control(self, name: str) -> tuple[NDArray[Any], Floats]:
+        """As `series`, for a control even where a metric has the same name."""
+        return self._series(self._controls.get(name) or self._column(name))
+
+    def last(self, name: str) -> float | None:
+        """The latest value of a metric or control, in constant time; None if it has none."""
+        column = self._metrics.get(name) or self._controls.get(name)
+        return column.values[-1] if column and column.values else None
+
+    def until(self, step: float) -> "Curve":
+        """A copy that holds the points up to and including `step`."""
+        end = int(np.searchsorted(np.array(self._steps), step, side="right"))
+        metrics, controls = (
+            {name: cells[:end] for name, cells in columns.items()} for columns in (self.metrics, self.controls)
+        )
+        return Curve(self._steps[:end], metrics, controls, horizon=self.horizon, name=self.name)
+
+    def _column(self, name: str) -> _Column:
+        column = self._metrics.get(name) or self._controls.get(name)
+        if column is None:
+            found = ", ".join(dict.fromkeys([*self._metrics, *self._controls])) or "none"
+            raise UnknownNameError(f"there is no metric {name!r}; found: {found}")
+        return column
+
+    def _series(self, column: _Column) -> tuple[NDArray[Any], Floats]:
+        return _whole_if_possible(np.array(self._steps)[np.array(column.rows)]), np.array(column.values)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Point]:
+        rows: list[tuple[dict[str, float], dict[str, float]]] = [({}, {}) for _ in self._steps]
+        for side, columns in enumerate((self._metrics, self._controls)):
+            for name, column in columns.items():
+                for row, value in zip(column.rows, column.values, strict=True):
+                    rows[row][side][name] = value
+        return (Point(step, *cells) for step, cells in zip(self.steps.tolist(), rows, strict=True))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Curve) and self._content() == other._content()
+
+    def _content(self) -> tuple[Any, ...]:
+        """Text, so that NaN equals NaN."""
+        return self._steps, *(
+            {name: (column.rows, repr(column.values)) for name, column in columns.items()}
+            for columns in (self._metrics, self._controls)
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Curve({len(self)} points to step {self.last_step}, "
+            f"metrics={self.metric_names}, controls={self.control_names})"
+        )
+
+
+def _whole_if_possible(steps: Floats) -> NDArray[Any]:
+    if np.abs(steps).max(initial=0) < 2**62 and np.array_equal(whole := steps.astype(np.int64), steps):
+        return whole
+    return steps

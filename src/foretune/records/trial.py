@@ -1,0 +1,66 @@
+"""The trial: a starting config, its curve, and how it ended."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from foretune.records.curve import Curve
+from foretune.space import Space
+
+Config = dict[str, Any]
+
+
+class State(enum.StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETE = "complete"
+    STOPPED = "stopped"
+    DIVERGED = "diverged"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True, slots=True)
+class Objective:
+    name: str
+    maximize: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    number: int
+    state: State
+    config: Config
+    curve: Curve
+    seed: int
+    values: tuple[float, ...] = ()  # one for each objective, as measured; empty until there is a result
+    violation: float = 0.0  # how far the outcome is outside the study's constraints; 0 when it is inside
+    seconds: float | None = None
+    origin: str = "sampled"  # or "queued", "imported", "retry", "rerun"
+    parent: int | None = None
+    reason: str | None = None  # why it was stopped, diverged or failed
+    forecast: float | None = None
+    tags: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def value(self) -> float | None:
+        return self.values[0] if self.values else None
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    """What a sampler or a stopper may know of a study.
+
+    `trials[n]` is trial number n. `changes` only grows: it gains a trial's number when the trial appears and
+    whenever its state changes, so a cache that remembers `len(changes)` catches up in time proportional to
+    the news.
+    """
+
+    space: Space
+    objectives: tuple[Objective, ...]
+    seed: int
+    trials: Sequence[Trial]
+    changes: Sequence[int]
+    steps: int | None = None
+    budget: int | None = None  # the number of trials planned in all, where it is known
