@@ -10,6 +10,12 @@ __version__ = "0.1.0"
 
 _MODULES = ("schedules",)
 _HOMES = {
+    "Choice": "space",
+    "Float": "space",
+    "Int": "space",
+    "LogNormal": "space",
+    "Normal": "space",
+    "Space": "space",
     "Curve": "records.curve",
     "UsageError": "errors",
 }
