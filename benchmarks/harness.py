@@ -1,0 +1,76 @@
+"""What every benchmark needs: resumable runs, intervals, and writing figures into the docs."""
+
+import json
+import multiprocessing
+import os
+import platform
+import re
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "work"
+
+
+def load_results(cache: Path) -> dict[tuple, Any]:
+    """The results in a cache file, by their arguments."""
+    lines = cache.read_text().splitlines() if cache.exists() else []
+    return {tuple(entry["arguments"]): entry["result"] for entry in map(json.loads, lines)}
+
+
+def run_cached(function: Callable, cases: Iterable[tuple], cache: Path, jobs: int = 1) -> dict[tuple, Any]:
+    """`function(*case)` for each case, a tuple of JSON scalars. Each result goes to `cache` as it arrives."""
+    cases = list(cases)
+    results = load_results(cache)
+    missing = [case for case in cases if case not in results]
+    cache.parent.mkdir(parents=True, exist_ok=True)
+
+    def keep(case: tuple, result: Any) -> None:
+        results[case] = result
+        with cache.open("a") as file:
+            file.write(json.dumps({"arguments": case, "result": result}) + "\n")
+
+    if jobs == 1:
+        for case in missing:
+            keep(case, function(*case))
+    else:
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            futures = {pool.submit(function, *case): case for case in missing}
+            for future in as_completed(futures):
+                keep(futures[future], future.result())
+    return {case: results[case] for case in cases}
+
+
+def interval(values: Sequence[float], statistic: Callable = np.mean, level: float = 0.9) -> tuple[float, ...]:
+    """The statistic and the ends of its bootstrap interval. For a paired comparison, pass the differences."""
+    array = np.asarray(values, dtype=float)
+    resampled = statistic(np.random.default_rng(0).choice(array, (4000, len(array))), axis=1)
+    low, high = np.quantile(resampled, [(1 - level) / 2, (1 + level) / 2])
+    return float(statistic(array)), float(low), float(high)
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    processor = model[1] if model else platform.machine()
+    return f"{processor}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def write_section(page: str, name: str, text: str) -> None:
+    """Print `text`, and put it in docs/`page` between `<!-- name -->` and `<!-- /name -->`."""
+    print(text)
+    path = ROOT / "docs" / page
+    before, start, rest = path.read_text().partition(f"<!-- {name} -->")
+    _, end, after = rest.partition(f"<!-- /{name} -->")
+    if not end:
+        raise ValueError(f"{path} has no <!-- {name} --> ... <!-- /{name} --> section")
+    path.write_text(f"{before}{start}\n{text}\n{end}{after}")
