@@ -10,6 +10,9 @@ __version__ = "0.1.0"
 
 _MODULES = ("schedules",)
 _HOMES = {
+    "read_log": "logs.reading",
+    "read_logs": "logs.reading",
+    "write_pool": "logs.pool",
     "Choice": "space",
     "Float": "space",
     "Int": "space",

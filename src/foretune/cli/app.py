@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from foretune.cli.inspect import inspect
 from foretune.errors import UsageError
 
 app = typer.Typer(
@@ -12,6 +13,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(inspect)
+
+
+@app.callback()
+def _commands() -> None:
+    """With a callback, Typer keeps the commands under their names however few they are."""
 
 
 def main() -> None:

@@ -1,0 +1,189 @@
+"""From a sheet of rows to curves: one for each run, with a row for each step and the controls named."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from foretune.errors import UsageError
+from foretune.logs import clock, pool
+from foretune.logs.names import control_of, is_split, is_validation, split_run, words_of
+from foretune.logs.runs import Log, controls_among
+from foretune.logs.sheet import Sheet, as_numbers, check_size, is_blank
+from foretune.records.curve import Curve, Floats
+
+_RUN_COLUMNS = ("run", "run name", "run id", "run uuid", "trial", "trial id")
+_SPLIT_COLUMNS = ("mode", "split", "phase", "stage", "subset")
+_KEY_COLUMNS = ("key", "tag", "metric", "metric name", "name", "variable")
+_HORIZON_COLUMNS = ("horizon", "max steps", "total steps", "max iters")
+_EPOCH_HORIZON_COLUMNS = ("max epochs", "total epochs", "num epochs")
+
+
+def assemble(sheet: Sheet) -> list[Log]:
+    """A log for each value in the sheet's run column, or one if it has none."""
+    run = _column_named(sheet.rows.columns, _RUN_COLUMNS)
+    if run is None or sheet.rows[run].dtype.is_nested():
+        return [_assemble_run(sheet, None)]
+    rows = sheet.rows.filter(~is_blank(sheet.rows[run]))
+    runs = rows.partition_by(run, as_dict=True, include_key=False)
+    logs = [
+        _assemble_run(replace(sheet, rows=part), f"{name:.15g}" if isinstance(name, float) else str(name))
+        for (name,), part in runs.items()
+        if name != run  # a repeated header
+    ]
+    return logs or [_assemble_run(sheet, None)]
+
+
+def _column_named(names: Iterable[str], wanted: tuple[str, ...]) -> str | None:
+    spelt = {" ".join(words_of(name)): name for name in names if split_run(name)[0] is None}
+    return next((spelt[name] for name in wanted if name in spelt), None)
+
+
+def _assemble_run(sheet: Sheet, name: str | None) -> Log:
+    rows = _without_remarks(sheet.rows)
+    columns = {c.name: numbers for c in rows if (numbers := as_numbers(c)) is not None and numbers.count()}
+    counters = clock.counters_among(columns)
+    # A column that never moves is a setting, such as `steps`, whatever its name.
+    moving = (c for c in counters if columns[c].min() != columns[c].max())
+    counter = next(moving, counters[0] if counters else None)
+    key = _column_named(set(rows.columns) - set(columns), _KEY_COLUMNS)
+    value = _column_named(columns, ("value",))
+    if not set(columns) - {counter}:
+        raise UsageError("found no numbers besides the steps: is this a training log, with a row in it?")
+
+    splits = _splits(rows)
+    held_out = None if splits is None else splits != ""
+    epoch_length = None
+    if counter is None:
+        steps = np.arange(1.0, len(rows) + 1)
+    else:
+        steps, epoch_length = clock.count_steps(columns, counter, held_out)
+        del columns[counter]
+        epoch_length = 1 if clock.counts_epochs(counter) else epoch_length
+    horizon = sheet.horizon or _stated(columns, _HORIZON_COLUMNS)
+    epochs = sheet.epochs or _stated(columns, _EPOCH_HORIZON_COLUMNS)
+    if "format" in rows.columns and rows["format"].cast(pl.String)[0] == pool.VERSION:
+        columns.pop("horizon", None)
+    if horizon is None and epochs and epoch_length:
+        counts_from_zero = epoch_length == 1 and steps.min() == 0
+        horizon = epochs * epoch_length - counts_from_zero
+
+    if key and value:
+        keys = rows[key].cast(pl.String).str.strip_chars()
+        steps, metrics, superseded = _from_long(
+            steps, keys if splits is None else splits + keys, columns[value]
+        )
+    else:
+        steps, metrics, superseded = _from_wide(
+            steps, columns if splits is None else _by_split(columns, splits)
+        )
+    notes = sheet.notes + ((f"{superseded} row(s) were superseded after a resume",) if superseded else ())
+    sources = controls_among(metrics)
+    controls = {control: metrics[source] for control, source in sources.items()}
+    # A column under a control's own name is kept once: `Curve.series` finds controls too.
+    metrics = {name: cells for name, cells in metrics.items() if sources.get(name) != name}
+    horizon = int(horizon) if horizon and float(horizon).is_integer() else horizon
+    return Log(
+        Curve(steps, metrics, controls, horizon=horizon, name=name), sheet.format, counter, sources, notes
+    )
+
+
+def _without_remarks(rows: pl.DataFrame) -> pl.DataFrame:
+    """Drop empty rows, and those with words in place of a step: a repeated header, or a line of totals."""
+    counters = clock.counters_among(rows.columns)
+    if counters and rows[counters[0]].dtype == pl.String:
+        cells = rows[counters[0]]
+        if (numbers := as_numbers(cells)) is not None:
+            rows = rows.filter(numbers.is_not_null() | is_blank(cells))
+    if rows.width and all(column.has_nulls() or column.dtype == pl.String for column in rows):
+        rows = rows.filter(~pl.DataFrame([is_blank(column) for column in rows]).fold(lambda a, b: a & b))
+    return rows
+
+
+def _stated(columns: Mapping[str, pl.Series], names: tuple[str, ...]) -> float | None:
+    """The last value in a column of one of these names."""
+    name = _column_named(columns, names)
+    value = columns[name].drop_nulls()[-1] if name else None
+    return value if value and 0 < value < 2**62 else None
+
+
+def _splits(rows: pl.DataFrame) -> pl.Series | None:
+    """For each row a prefix such as "val/", empty for training, where a column names the split."""
+    name = _column_named(rows.columns, _SPLIT_COLUMNS)
+    if name is None or rows[name].dtype != pl.String:
+        return None
+    prefixes = {
+        s: f"{s.strip()}/" for s in rows[name].drop_nulls().unique() if is_split(s) and is_validation(s)
+    }
+    return rows[name].replace_strict(prefixes, default="").fill_null("") if prefixes else None
+
+
+def _by_split(columns: Mapping[str, pl.Series], splits: pl.Series) -> dict[str, pl.Series]:
+    """Give "val/loss" its own column where training and validation rows share the name "loss"."""
+    elsewhere = {prefix: splits != prefix for prefix in splits.unique(maintain_order=True)}
+    separate = {}
+    for name, cells in columns.items():
+        parts = {
+            prefix: part for prefix, rows in elsewhere.items() if (part := cells.set(rows, None)).count()
+        }
+        if len(parts) == 1 or clock.counters_among([name]):
+            separate[name] = cells
+        elif (
+            control_of(name) and "" in parts
+        ):  # nothing is trained in a validation row, whatever rate it shows
+            separate[name] = parts[""]
+        else:
+            separate |= {prefix + name: part for prefix, part in parts.items()}
+    return separate
+
+
+def _from_wide(steps: Floats, columns: Mapping[str, pl.Series]) -> tuple[Floats, dict[str, Floats], int]:
+    """A column for each metric. Rows that share a step merge, the later cell winning."""
+    changes = np.diff(steps)
+    if (changes > 0).all():
+        return steps, {name: _masked(cells) for name, cells in columns.items()}, 0
+    present = {name: cells.is_not_null().to_numpy() for name, cells in columns.items()}
+    stands = np.ones(len(steps), dtype=bool)
+    if (changes >= 0).all():
+        distinct, places = steps[np.r_[True, changes > 0]], np.r_[0, np.cumsum(changes > 0)]
+    else:
+        if not clock.is_unordered(steps):
+            counters = clock.counters_among(columns)
+            stands = clock.surviving(steps, (present[name] for name in columns if name not in counters))
+        distinct = np.unique(steps[stands])
+        places = np.searchsorted(distinct, steps)
+    metrics = {}
+    for name, cells in columns.items():
+        rows = np.flatnonzero(present[name] & stands)
+        metrics[name] = _placed(len(distinct), places[rows], cells.to_numpy()[rows])
+    return distinct, metrics, len(steps) - int(stands.sum())
+
+
+def _from_long(steps: Floats, keys: pl.Series, values: pl.Series) -> tuple[Floats, dict[str, Floats], int]:
+    """A row for each value. Each metric may count in its own unit, so each resumes on its own."""
+    rows = pl.DataFrame({"key": keys, "step": steps, "value": values}).drop_nulls()
+    series = {}
+    for (name,), part in rows.partition_by("key", as_dict=True).items():
+        own = part["step"].to_numpy()
+        stands = clock.surviving(own, [] if clock.is_unordered(own) else [np.ones(len(own), dtype=bool)])
+        series[str(name)] = own[stands], part["value"].to_numpy()[stands]
+    distinct = np.unique(np.concatenate([[], *(own for own, _ in series.values())]))
+    check_size(len(distinct), len(series))
+    metrics = {
+        name: _placed(len(distinct), np.searchsorted(distinct, own), cells)
+        for name, (own, cells) in series.items()
+    }
+    return distinct, metrics, len(rows) - sum(len(own) for own, _ in series.values())
+
+
+def _masked(cells: pl.Series) -> Floats:
+    values = cells.to_numpy()
+    return np.ma.masked_array(values, cells.is_null().to_numpy()) if cells.has_nulls() else values
+
+
+def _placed(length: int, places: NDArray[np.intp], values: Floats) -> Floats:
+    cells, empty = np.empty(length), np.ones(length, dtype=bool)
+    cells[places], empty[places] = values, False
+    return np.ma.masked_array(cells, empty)

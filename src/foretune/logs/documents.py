@@ -1,0 +1,148 @@
+"""JSON: one record a line, or one document that holds a list of records or a list for each metric."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foretune.errors import UsageError
+from foretune.logs.sheet import Sheet, check_size
+
+_SAMPLE_LINES = 200
+_LARGE = 2**20  # from this many bytes on, Polars parses what it can
+_LONGEST_LIST = 16  # a short list, such as COCO's twelve scores, gives a column for each item
+
+
+def read_json(data: bytes) -> Sheet:
+    if len(data) > _LARGE and (rows := _parse_flat_lines(data)) is not None:
+        return Sheet(rows, "JSON Lines")
+    text = data.decode("utf-8-sig", "replace")
+    try:
+        return _from_document(json.loads(text))
+    except (json.JSONDecodeError, RecursionError) as error:
+        if re.match(r"\s*(\[|\{\s*\n|\{.*\"log_history\")", text[:_LARGE]):
+            raise UsageError(
+                f"the JSON is broken or still being written ({error}): mend it, or try again"
+            ) from error
+    return _from_lines(text)
+
+
+def _parse_flat_lines(data: bytes) -> pl.DataFrame | None:
+    """The quick way through a large log, or None where it needs Python's more lenient parser."""
+    if not data.endswith((b"\n", b"}")):
+        data = data[: data.rfind(b"\n") + 1]
+    try:
+        lines = (
+            data[:_LARGE].split(b"\n")[:-1][:_SAMPLE_LINES] + data[-_LARGE:].split(b"\n")[1:][-_SAMPLE_LINES:]
+        )
+        sample = [json.loads(line) for line in lines if line.strip()]
+        cells = {name: value for record in sample for name, value in record.items() if value is not None}
+        if not cells or any(
+            isinstance(value, dict | list) or name != name.strip() for name, value in cells.items()
+        ):
+            return None
+        characters = np.frombuffer(data, np.uint8)
+        check_size(int(np.count_nonzero(characters == ord("\n"))), len(cells))
+        types = {str: pl.String, bool: pl.Boolean}
+        rows = pl.read_ndjson(
+            data, schema={name: types.get(type(v), pl.Float64) for name, v in cells.items()}
+        )
+    except (ValueError, AttributeError, RecursionError, pl.exceptions.PolarsError):
+        return None
+    # Polars skips keys that the sample lacked. Each key has a colon, so counting colons shows whether it did.
+    expected = sum(column.count() * (1 + column.name.count(":")) for column in rows)
+    expected += sum(int(c.str.count_matches(":", literal=True).sum()) for c in rows if c.dtype == pl.String)
+    surplus = int(np.count_nonzero(characters == ord(":"))) - expected
+    return rows if surplus == 0 or surplus == data.count(b": null") + data.count(b":null") else None
+
+
+def _from_lines(text: str) -> Sheet:
+    broken: list[int] = []
+    settings: dict[str, Any] = {}
+
+    def records() -> Iterator[Mapping[str, Any]]:
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                record = json.loads(line) if line.strip() else None
+            except (ValueError, RecursionError):
+                broken.append(number)
+                continue
+            if isinstance(record, dict) and "env_info" in record:  # MMCV opens with its settings
+                settings.update(record)
+            elif isinstance(record, dict):
+                yield record
+
+    rows = _table(records())
+    stated = dict(re.findall(r"\b(max_iters|max_epochs)=(\d{1,15})\b", str(settings.get("config"))))
+    horizon, epochs = (int(stated[key]) if key in stated else None for key in ("max_iters", "max_epochs"))
+    notes = (
+        (f"left out {len(broken)} line(s) that are not whole JSON, from line {broken[0]}",) if broken else ()
+    )
+    return Sheet(rows, "JSON Lines", horizon, epochs, notes)
+
+
+def _from_document(document: Any) -> Sheet:
+    if isinstance(document, list):
+        return Sheet(_table(item for item in document if isinstance(item, dict)), "JSON")
+    if not isinstance(document, dict):
+        raise UsageError("the JSON holds no records: is this a training log?")
+    lists = {name: value for name, value in document.items() if isinstance(value, list) and value}
+    histories = {name: value for name, value in lists.items() if isinstance(value[0], dict)}
+    if histories:
+        name = (
+            "log_history" if "log_history" in histories else max(histories, key=lambda n: len(histories[n]))
+        )
+        rows = _table(item for item in histories[name] if isinstance(item, dict))
+        horizon = document.get("max_steps")
+        known = isinstance(horizon, int | float) and 0 < horizon < 2**62
+        return Sheet(rows, "Trainer state" if name == "log_history" else "JSON", horizon if known else None)
+    if lists and not any(isinstance(document.get(name), int) for name in ("step", "epoch")):
+        length = max(map(len, lists.values()))  # as Keras' History.history
+        columns = {name: values for name, values in lists.items() if len(values) == length}
+        left_out = tuple(
+            f"left out {name!r}, which is shorter than the rest" for name in lists if name not in columns
+        )
+        records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return Sheet(_table(records), "JSON", notes=left_out)
+    return Sheet(_table([document]), "JSON Lines")
+
+
+def _table(records: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+    columns: dict[str, tuple[list[int], list[Any]]] = {}
+    length = 0
+    for record in records:
+        for name, value in _leaves(record):
+            if (column := columns.get(name)) is None:
+                column = columns[name] = ([], [])
+                check_size(length, len(columns))
+            column[0].append(length)
+            column[1].append(value)
+        length += 1
+    check_size(length, len(columns))
+    return pl.DataFrame({name: _spread(rows, values, length) for name, (rows, values) in columns.items()})
+
+
+def _leaves(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        name = prefix + key.strip()
+        kind = type(value)
+        if kind is float or kind is str or (kind is int and abs(value) < 1e300):
+            yield name, value
+        elif kind is dict and prefix.count("/") < 8:
+            yield from _leaves(value, f"{name}/")
+        elif kind is list and len(value) <= _LONGEST_LIST and prefix.count("/") < 8:
+            items = {str(index): item for index, item in enumerate(value)}
+            yield from _leaves({key: value[0]}, prefix) if len(value) == 1 else _leaves(items, f"{name}/")
+
+
+def _spread(rows: list[int], values: list[Any], length: int) -> pl.Series:
+    if any(type(value) is str for value in values):
+        cells = pl.Series([str(value) for value in values], dtype=pl.String)
+    else:
+        cells = pl.Series(np.array(values, dtype=np.float64))
+    positions = np.full(length, len(rows))
+    positions[rows] = np.arange(len(rows))
+    return cells.extend_constant(None, 1).gather(positions)

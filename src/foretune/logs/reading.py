@@ -1,0 +1,106 @@
+"""The ways in: one run or every run, from a file or a folder."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from foretune.errors import UnknownNameError, UsageError
+from foretune.logs.runs import Log, narrow, runs_side_by_side
+from foretune.records.curve import Curve
+
+if TYPE_CHECKING:
+    from foretune.logs.sheet import Sheet
+
+
+def read_log(path: str | PathLike[str], run: str | None = None) -> Curve:
+    """The curve in a log file or a run's folder. Where there are several runs, `run` names one.
+
+    Metrics keep the file's names. The logged rate is also the control `lr`. Runs that stand side by side in
+    columns "RUN - METRIC" come as one curve under those names, unless `run` picks one.
+    """
+    return open_log(path, run).curve
+
+
+def read_logs(path: str | PathLike[str]) -> list[Curve]:
+    """A named curve for each run in a file, or at any depth in a folder."""
+    return [log.curve for log in open_logs(path)]
+
+
+def open_log(path: str | PathLike[str], run: str | None = None) -> Log:
+    """As `read_log`, with an account of how the file was read."""
+    logs = _open(Path(path).expanduser()) if run is None else open_logs(path)
+    names = [log.curve.name or "" for log in logs]
+    if run is None:
+        if len(logs) > 1:
+            raise UsageError(
+                f"{path} holds {len(logs)} runs: pick one with --run or run=, from {listed(names)}"
+            )
+        return logs[0]
+    run = str(run)
+    for matches in (run.__eq__, lambda name: run in name):
+        found = [log for log, name in zip(logs, names, strict=True) if matches(name)]
+        if len(found) == 1:
+            return found[0]
+    raise UnknownNameError(f"{path} has no single run called {run!r}; found: {listed(names)}")
+
+
+def open_logs(path: str | PathLike[str]) -> list[Log]:
+    """As `read_logs`, with an account of how each run was read."""
+    logs = []
+    for log in _open(Path(path).expanduser()):
+        logs += [narrow(log, run) for run in runs_side_by_side(log.curve)] or [log]
+    return logs
+
+
+def listed(names: Iterable[str], most: int = 40) -> str:
+    """Names for a one-line message."""
+    names = [" ".join(name.split()) for name in names]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _open(path: Path) -> list[Log]:
+    from foretune.logs import sources
+
+    if not path.exists():
+        raise UsageError(f"{path} does not exist: give the path of a log, or of a run's folder")
+    if not path.is_dir():
+        logs = _read(path, partial(sources.read_file, path))
+        for log in logs:
+            log.curve.name = log.curve.name or path.name
+        return logs
+    logs, refusals = [], []
+    for place, read in sources.runs_in(path):
+        try:
+            # A folder also holds settings, summaries and data sets. None of those counts steps.
+            found = [log for log in _read(place, read) if log.counter and len(log.curve) > 1]
+        except UsageError as error:
+            if place.is_dir() or place.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet"):
+                refusals.append(str(error))
+            continue
+        name = path.resolve().name if place == path else place.relative_to(path).as_posix()
+        for log in found:
+            log.curve.name = f"{name}/{log.curve.name}" if len(found) > 1 else name
+        logs += found
+    if not logs:
+        raise UsageError(
+            refusals[0] if refusals else f"{path} holds no training log: name the log's own file"
+        )
+    logs[0] = replace(logs[0], notes=(*logs[0].notes, *(f"skipped {refusal}" for refusal in refusals)))
+    return logs
+
+
+def _read(path: Path, read: "Callable[[], Sheet]") -> list[Log]:
+    import polars as pl
+
+    from foretune.logs.assembly import assemble
+
+    try:
+        return assemble(read())
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, UnicodeError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise UsageError(f"{path}: it is damaged or still being written ({cause})") from error
