@@ -1,0 +1,265 @@
+import copy
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.optim import lr_scheduler as shapes
+
+from foretune.control.binding import Binding
+from foretune.errors import UsageError
+from foretune.records.curve import Curve
+from foretune.records.protocols import Setup
+from foretune.schedules import Constant, Linear, Table
+
+STEPS = 40
+SCHEDULERS = {
+    "lambda": lambda o: shapes.LambdaLR(o, lambda k: min(k / 5, 1)),
+    "step": lambda o: shapes.StepLR(o, 7, 0.5),
+    "exponential": lambda o: shapes.ExponentialLR(o, 0.9),
+    "cosine": lambda o: shapes.CosineAnnealingLR(o, STEPS),
+    "restarts": lambda o: shapes.CosineAnnealingWarmRestarts(o, 9),
+    "polynomial": lambda o: shapes.PolynomialLR(o, STEPS),
+    "one_cycle": lambda o: shapes.OneCycleLR(o, 0.1, total_steps=STEPS + 1, cycle_momentum=False),
+    "sequential": lambda o: shapes.SequentialLR(
+        o, [shapes.LinearLR(o, 0.1, total_iters=5), shapes.CosineAnnealingLR(o, STEPS)], [5]
+    ),
+    "chained": lambda o: shapes.ChainedScheduler(
+        [shapes.ConstantLR(o, 0.5, 4), shapes.ExponentialLR(o, 0.9)]
+    ),
+}
+
+
+def plan_of(schedule, **start):
+    return schedule.plan(Curve(), Setup(start, STEPS))
+
+
+def sgd(*rates, **options):
+    groups = [{"params": [torch.zeros(1, dtype=torch.float64)], "lr": rate} for rate in rates]
+    return torch.optim.SGD(groups, **options)
+
+
+def update(optimizer):
+    """One update under a gradient of 1. The weights' movement is the oracle for the rates."""
+    weights = [group["params"][0] for group in optimizer.param_groups]
+    for weight in weights:
+        weight.zero_()
+        weight.grad = torch.ones_like(weight)
+    optimizer.step()
+    return [-weight.item() for weight in weights]
+
+
+def rates(optimizer, scheduler=None, steps=STEPS):
+    used = []
+    for _ in range(steps):
+        used.append(update(optimizer)[0])
+        if scheduler:
+            scheduler.step()
+    return np.array(used)
+
+
+def bound(optimizer, schedule=None, model=None, scheduler=None, step=0, targets=None, **start):
+    binding = Binding(optimizer, model, start, scheduler, step, targets=targets, steps=STEPS)
+    binding.follow(plan_of(schedule or Linear(), **start), None if schedule else Linear())
+    return binding
+
+
+def reloaded(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+@pytest.mark.parametrize("built_with", [0.1, 0.003, 0.0, torch.tensor(0.1, dtype=torch.float64)])
+def test_the_configured_rate_is_absolute_and_recorded(built_with):
+    optimizer = sgd(built_with)
+    binding = bound(optimizer, lr=0.1)
+    used = rates(optimizer, steps=100)
+    assert used == pytest.approx(plan_of(Linear(), lr=0.1)(np.arange(100.0))["lr"])
+    assert float(optimizer.param_groups[0]["lr"]) == pytest.approx(used[-1])
+    assert binding.step == 100
+    assert binding.applied() == pytest.approx({"lr": used.mean()})
+    assert binding.applied() == {}
+
+
+@pytest.mark.filterwarnings("ignore:something besides foretune")
+@pytest.mark.parametrize("way", ["declared", "undeclared", "built later"])
+@pytest.mark.parametrize("configured", [0.1, 0.037])
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_a_scheduler_keeps_its_shape_and_is_only_scaled(name, configured, way):
+    alone = sgd(0.1)
+    expected = rates(alone, SCHEDULERS[name](alone)) * configured / 0.1
+    optimizer = sgd(0.1)
+    scheduler = None if way == "built later" else SCHEDULERS[name](optimizer)
+    binding = bound(optimizer, scheduler=scheduler if way == "declared" else None, lr=configured)
+    used = rates(optimizer, scheduler or SCHEDULERS[name](optimizer))
+    assert used == pytest.approx(expected)
+    assert binding.applied()["lr"] == pytest.approx(used.mean())
+
+
+def test_a_declared_scheduler_is_silent_and_groups_show_the_applied_rate():
+    optimizer = sgd(0.1)
+    scheduler = shapes.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+    with warnings.catch_warnings(action="error"):
+        binding = bound(optimizer, scheduler=scheduler, lr=0.4)
+        for expected in (0.4, 0.4, 0.2, 0.1):
+            assert optimizer.param_groups[0]["lr"] == pytest.approx(expected)
+            assert update(optimizer) == pytest.approx([expected])
+            scheduler.step(1.0)
+    binding.release()
+    assert scheduler.optimizer is optimizer
+
+
+@pytest.mark.parametrize("built_with", [0.137, 0.001])
+@pytest.mark.parametrize("write", ["multiply", "from the config", "from the optimiser's"])
+def test_a_rate_written_by_hand_is_announced_once_and_never_applied_twice(write, built_with):
+    optimizer = sgd(built_with)
+    bound(optimizer, Constant(), lr=0.137)
+    group, used = optimizer.param_groups[0], []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for k in range(1, 5):
+            source = {"multiply": group["lr"] * 2 ** (k - 1), "from the config": 0.137}.get(write, built_with)
+            group["lr"] = source / 2**k
+            used += update(optimizer)
+    assert used == pytest.approx(0.137 / 2 ** np.arange(1, 5))
+    assert len(caught) == 1
+
+
+def test_groups_keep_their_ratios_and_zero_stays_zero():
+    optimizer = sgd(0.01, 0.1, 0.0, weight_decay=0.5, momentum=0.9)
+    optimizer.param_groups[0].update(weight_decay=0, momentum=0)
+    table = Table([0, 1, 2], lr=[0.1, 0, 0.4], weight_decay=[0.5, 0, 0.2], momentum=[0.9, 0, 0.5])
+    binding = bound(optimizer, table, lr=0.1, weight_decay=0.5, momentum=0.9)
+    rates(optimizer, steps=2)
+    optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 0.05})
+    binding.applied()
+    update(optimizer)
+    assert [group["lr"] for group in optimizer.param_groups] == pytest.approx([0.04, 0.4, 0, 0.2])
+    assert [group["weight_decay"] for group in optimizer.param_groups] == [0, 0.2, 0.2, 0.2]
+    assert [group["momentum"] for group in optimizer.param_groups] == [0, 0.5, 0.5, 0.5]
+    assert binding.applied() == {"lr": 0.4, "weight_decay": 0.2, "momentum": 0.5}
+
+
+def test_loaded_state_keeps_its_moments_and_loses_its_controls():
+    donor = torch.optim.AdamW([torch.zeros(1)], lr=0.5, weight_decay=0.3, betas=(0.7, 0.99))
+    rates(donor, steps=3)
+    optimizer = torch.optim.AdamW([torch.zeros(1)])
+    with warnings.catch_warnings(action="error"):
+        binding = bound(optimizer, Constant(), lr=0.01, weight_decay=0.02, momentum=0.8)
+        optimizer.load_state_dict(donor.state_dict())
+        group = optimizer.param_groups[0]
+        assert (group["lr"], group["weight_decay"], group["betas"][0]) == (0.01, 0.02, 0.8)
+        update(optimizer)
+    assert optimizer.state[group["params"][0]]["step"] == 4
+    assert binding.applied() == {"lr": 0.01, "weight_decay": 0.02, "momentum": 0.8}
+
+
+@pytest.mark.filterwarnings("ignore:something besides foretune")
+@pytest.mark.parametrize("load_first", [True, False])
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("name", [None, *SCHEDULERS])
+def test_rates_are_the_same_with_and_without_an_interruption(name, declared, load_first):
+    def start(state=None):
+        optimizer = sgd(0.1)
+        scheduler = SCHEDULERS[name](optimizer) if name else None
+
+        def load():
+            optimizer.load_state_dict(state[0])
+            if scheduler:
+                scheduler.load_state_dict(state[1])
+
+        if state and load_first:
+            load()
+        bound(optimizer, scheduler=scheduler if declared else None, step=17 if state else 0, lr=0.037)
+        if state and not load_first:
+            load()
+        return optimizer, scheduler
+
+    optimizer, scheduler = start()
+    rates(optimizer, scheduler, 17)
+    state = reloaded([optimizer.state_dict(), scheduler and scheduler.state_dict()])
+    assert rates(*start(state), 23).tolist() == rates(optimizer, scheduler, 23).tolist()
+
+
+def test_past_the_end_the_last_moving_rate_holds():
+    optimizer = sgd(0.1)
+    bound(optimizer, Table([0, STEPS], lr=[0.4, 0]), lr=0.1)
+    assert rates(optimizer, steps=STEPS + 3)[-4:] == pytest.approx([0.01] * 4)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_the_clock_skips_what_mixed_precision_skips(fused):
+    weight = nn.Parameter(torch.zeros(2))
+    optimizer = torch.optim.AdamW([weight], fused=fused)
+    binding, scaler = bound(optimizer, lr=0.1), torch.amp.GradScaler("cpu")
+    for factor in (1.0, float("inf"), 1.0):
+        optimizer.zero_grad()
+        scaler.scale(weight.sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert binding.step == optimizer.state[weight]["step"] == 2
+
+
+def test_a_step_that_calls_its_parents_counts_once():
+    class Child(torch.optim.SGD):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    sgd(0.1)
+    optimizer = Child([torch.zeros(1)])
+    binding = bound(optimizer, lr=0.1)
+    rates(optimizer, steps=3)
+    assert binding.step == 3
+
+
+def test_every_dropout_is_reached_before_the_forward_pass():
+    model = nn.ModuleList(nn.TransformerEncoderLayer(8, 2, 8) for _ in range(2))
+    optimizer, seen = sgd(0.1), []
+    targets = {"late": "1.self_attn", "smoothing": seen.append}
+    table = Table([0, 1], dropout=[0.2, 0.3], smoothing=[1, 2])
+    binding = bound(optimizer, table, model, targets=targets, dropout=0.2, late=0.5, smoothing=1)
+    for expected in (0.2, 0.3):
+        assert {module.p for module in model.modules() if isinstance(module, nn.Dropout)} == {expected}
+        assert [layer.self_attn.dropout for layer in model] == [expected, 0.5]
+        update(optimizer)
+    assert seen == [1, 2]
+    assert binding.applied() == pytest.approx({"dropout": 0.25, "late": 0.5, "smoothing": 1.5, "lr": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "message"),
+    [
+        ("dropout", None, "pass the model"),
+        ("dropout", nn.Linear(1, 1), "no free dropout"),
+        ("dropout", nn.LSTM(1, 1), "no free dropout"),
+        ("temperature", None, "no such setting"),
+        ("beta2", None, "no such setting"),
+    ],
+)
+def test_a_live_parameter_bound_to_nothing_is_an_error(name, model, message):
+    with pytest.raises(UsageError, match=f"{name}.*bound to nothing.*{message}"):
+        Binding(sgd(0.1), model, [name])
+
+
+def test_other_mistakes_are_named():
+    with pytest.raises(UsageError, match="Optimizer first"):
+        Binding(nn.Linear(1, 1), None, ["lr"])
+    with pytest.raises(UsageError, match="another optimiser"):
+        Binding(sgd(0.1), None, ["lr"], shapes.StepLR(sgd(0.1), 1))
+    with pytest.raises(UsageError, match="between 0 and 1"):
+        bound(sgd(0.1), model=nn.Dropout(), dropout=1.08)
+    with pytest.raises(UsageError, match="finite"):
+        bound(sgd(0.1), lr=float("nan"))
+
+
+def test_release_and_binding_again_end_the_control():
+    optimizer = sgd(0.1)
+    first = bound(optimizer, lr=0.1)
+    second = bound(optimizer, Constant(), lr=0.2)
+    assert update(optimizer) == update(copy.deepcopy(optimizer)) == pytest.approx([0.2])
+    second.release()
+    optimizer.param_groups[0]["lr"] = 0.7
+    assert update(optimizer) == pytest.approx([0.7])
+    assert (first.step, second.step) == (0, 1)
