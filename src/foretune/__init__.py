@@ -20,6 +20,8 @@ _HOMES = {
     "Normal": "space",
     "Space": "space",
     "Curve": "records.curve",
+    "SeriesForecaster": "forecasting.series",
+    "SeriesData": "forecasting.series",
     "UsageError": "errors",
 }
 __all__ = [*_HOMES, *_MODULES]

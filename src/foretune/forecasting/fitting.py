@@ -1,0 +1,92 @@
+"""The training loop of every forecaster: AdamW, warm-up and linear decay, clipping, early stopping."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from foretune.errors import UsageError
+
+Progress = Callable[[int, int], object]
+"""Called with the updates done and the updates planned."""
+
+
+@dataclass(frozen=True)
+class Training:
+    updates: int
+    rate: float = 3e-3
+    weight_decay: float = 0.05  # of matrices only
+    warmup: float = 0.05  # share of the updates
+    clip: float = 1.0
+    checks: int = 20  # how many times the held-out loss is measured
+    patience: int | None = None  # checks without a new best before training ends
+
+    def __post_init__(self) -> None:
+        if self.updates < 0 or not self.rate > 0:
+            raise UsageError(
+                f"updates must be 0 or more and rate above 0, not {self.updates} and {self.rate}"
+            )
+
+    def rate_at(self, update: int) -> float:
+        rise = (update + 1) / max(self.warmup * self.updates, 1)
+        return self.rate * min(rise, 1, (1 - update / self.updates) / (1 - self.warmup))
+
+
+@dataclass
+class History:
+    losses: list[float] = field(default_factory=list)  # one for each update
+    held_out: dict[int, float] = field(default_factory=dict)  # by the updates done
+    kept: int = 0  # the updates behind the weights that the module ends with
+
+
+def train(
+    module: nn.Module,
+    loss: Callable[[int], Tensor],
+    training: Training,
+    *,
+    validate: Callable[[], float] | None = None,
+    progress: Progress | None = None,
+) -> History:
+    """Minimise `loss(update)`. With `validate`, the module ends with the weights that it scored lowest."""
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in parameters if p.ndim > 1], "weight_decay": training.weight_decay},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+    every = math.ceil(training.updates / training.checks)
+    history, lowest, best = History(), math.inf, None
+    module.train()
+    for done in range(1, training.updates + 1):
+        for group in optimizer.param_groups:
+            group["lr"] = training.rate_at(done - 1)
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            value = loss(done - 1)
+            value.backward()
+        if nn.utils.clip_grad_norm_(parameters, training.clip, foreach=True).isfinite():
+            optimizer.step()  # one bad batch must not poison the weights
+        history.losses.append(value.item())
+        if progress:
+            progress(done, training.updates)
+        if validate and (done % every == 0 or done == training.updates):
+            module.eval()
+            with torch.no_grad():
+                history.held_out[done] = score = validate()
+            module.train()
+            if score < lowest:
+                lowest, history.kept = score, done
+                best = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+            elif training.patience and done - history.kept >= training.patience * every:
+                break
+    if best is None:
+        history.kept = len(history.losses)
+    else:
+        module.load_state_dict(best)
+    if progress and len(history.losses) < training.updates:
+        progress(training.updates, training.updates)
+    module.zero_grad()
+    module.eval()
+    return history
