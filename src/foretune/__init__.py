@@ -22,6 +22,10 @@ _HOMES = {
     "Curve": "records.curve",
     "SeriesForecaster": "forecasting.series",
     "SeriesData": "forecasting.series",
+    "Run": "run",
+    "State": "records.trial",
+    "Study": "study",
+    "Trial": "records.trial",
     "UsageError": "errors",
 }
 __all__ = [*_HOMES, *_MODULES]

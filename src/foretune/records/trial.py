@@ -26,6 +26,11 @@ class Objective:
     name: str
     maximize: bool = False
 
+    @property
+    def sign(self) -> float:
+        """The factor that turns a value into a loss."""
+        return -1.0 if self.maximize else 1.0
+
 
 @dataclass(frozen=True, slots=True)
 class Trial:
@@ -37,11 +42,14 @@ class Trial:
     values: tuple[float, ...] = ()  # one for each objective, as measured; empty until there is a result
     violation: float = 0.0  # how far the outcome is outside the study's constraints; 0 when it is inside
     seconds: float | None = None
-    origin: str = "sampled"  # or "queued", "imported", "retry", "rerun"
+    origin: str = "sampled"  # or "queued", "given" (to `ask`), "imported", "rerun"
     parent: int | None = None
     reason: str | None = None  # why it was stopped, diverged or failed
     forecast: float | None = None
     tags: Mapping[str, Any] = field(default_factory=dict)
+    traceback: str | None = None
+    deaths: int = 0  # how often its process died under it; a retry keeps the trial's number
+    protected: bool = False  # from the stopper: it was brought back to be finished, or is a re-run
 
     @property
     def value(self) -> float | None:
@@ -54,7 +62,7 @@ class Search:
 
     `trials[n]` is trial number n. `changes` only grows: it gains a trial's number when the trial appears and
     whenever its state changes, so a cache that remembers `len(changes)` catches up in time proportional to
-    the news.
+    the news. A trial that has ended may run again: after an interruption, or when it is resumed.
     """
 
     space: Space

@@ -1,0 +1,1 @@
+"""Executors run jobs outside this process. They know nothing of trials."""

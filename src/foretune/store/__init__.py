@@ -1,0 +1,1 @@
+"""Where studies and checkpoints are kept. Only `database` and `journal` load SQLAlchemy."""

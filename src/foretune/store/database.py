@@ -1,0 +1,220 @@
+"""The tables of a store, and one connection to them, in SQLite or PostgreSQL."""
+
+import os
+import sqlite3
+import time
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from foretune.errors import UsageError
+
+FORMAT = 1
+_LOCK_WAIT_SECONDS = 600
+
+_TABLES = sql.MetaData()
+_FORMAT = sql.Table("foretune_format", _TABLES, sql.Column("version", sql.Integer, nullable=False))
+_STUDIES = sql.Table(
+    "foretune_studies",
+    _TABLES,
+    sql.Column("id", sql.Integer, primary_key=True),
+    sql.Column("name", sql.Text, nullable=False, unique=True),
+)
+_JOURNAL = sql.Table(
+    "foretune_journal",
+    _TABLES,
+    # The study's id in the upper bits and the row's position in the lower: in SQLite the table is then its
+    # own index, and an append writes one page.
+    sql.Column(
+        "key", sql.BigInteger().with_variant(sql.Integer, "sqlite"), primary_key=True, autoincrement=False
+    ),
+    sql.Column("checksum", sql.BigInteger, nullable=False),
+    sql.Column("events", sql.Text, nullable=False),
+)
+_POSITION_BITS = 40
+_APPEND = _JOURNAL.insert()
+_READ = (
+    sql.select(_JOURNAL)
+    .where(_JOURNAL.c.key.between(sql.bindparam("first"), sql.bindparam("last")))
+    .order_by(_JOURNAL.c.key)
+)
+
+
+class StoreError(UsageError):
+    """A store that cannot be opened, read or written."""
+
+
+class Database:
+    """An open store. Opening only reads, unless the store is new."""
+
+    def __init__(self, location: str, *, create: bool) -> None:
+        self._local = "://" not in location
+        self._syncing: bool | None = None
+        url = _file_url(Path(location), create) if self._local else _server_url(location)
+        self.label = location if self._local else url.set(query={}).render_as_string(hide_password=True)
+        # SQLite's driver is told to start no transactions: `locked` starts them, with the write lock.
+        options = {"isolation_level": None, "check_same_thread": False, "timeout": 1} if self._local else {}
+        with self._explained():
+            try:
+                engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool)
+            except ModuleNotFoundError as error:
+                raise StoreError(
+                    "a PostgreSQL store needs psycopg: run `pip install psycopg[binary]`"
+                ) from error
+            self._connection = engine.connect()
+            self.close = weakref.finalize(self, _close, self._connection, os.getpid())
+            try:
+                self._open(create)
+            except BaseException:
+                self.close()
+                raise
+
+    def _open(self, create: bool) -> None:
+        tables = self._table_names()
+        if _FORMAT.name not in tables:
+            if not create or (tables and self._local):
+                raise StoreError(f"{self.label} is not a foretune store; name another file")
+            if self._local:
+                self._patiently("PRAGMA journal_mode=WAL")
+            with self.locked(0, sync=True):
+                if _FORMAT.name not in self._table_names():
+                    _TABLES.create_all(self._connection)
+                    self._connection.execute(_FORMAT.insert(), {"version": FORMAT})
+        version = self._connection.scalar(sql.select(_FORMAT.c.version))
+        if not isinstance(version, int):
+            raise self.damaged("it has no format version")
+        if version > FORMAT:
+            raise StoreError(
+                f"{self.label} has store format {version}, and this foretune reads up to {FORMAT}; "
+                "upgrade foretune"
+            )
+
+    def _table_names(self) -> list[str]:
+        if self._local:
+            self._patiently("PRAGMA schema_version")  # waits for a process that is creating the file
+        return sql.inspect(self._connection).get_table_names()
+
+    def studies(self) -> dict[str, int]:
+        """The id of each study, by name."""
+        with self._explained():
+            return {
+                name: number for number, name in self._connection.execute(_STUDIES.select().order_by("id"))
+            }
+
+    def add_study(self, name: str) -> int:
+        with self.locked(0, sync=True):
+            if name not in self.studies():
+                self._connection.execute(_STUDIES.insert(), {"name": name})
+            return self.studies()[name]
+
+    @contextmanager
+    def locked(self, study: int, *, sync: bool) -> Iterator[None]:
+        """A transaction that no other writer of the study overlaps. With `sync`, it survives a power cut."""
+        execute = self._connection.exec_driver_sql
+        with self._explained():
+            try:
+                if self._local:
+                    if sync != self._syncing:
+                        execute(f"PRAGMA synchronous={'FULL' if sync else 'NORMAL'}")
+                        self._syncing = sync
+                    self._patiently("BEGIN IMMEDIATE")
+                else:
+                    execute(f"SET LOCAL synchronous_commit={'on' if sync else 'off'}")
+                    execute(f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, {study:d})")
+                yield
+                self._connection.commit()
+            except BaseException:
+                self._connection.rollback()
+                raise
+
+    def read(self, study: int, position: int) -> list[str]:
+        """The rows of a study's journal from `position` on."""
+        first, last = (study << _POSITION_BITS) + position, ((study + 1) << _POSITION_BITS) - 1
+        with self._explained():
+            rows = self._connection.execute(_READ, {"first": first, "last": last}).all()
+        for offset, (key, checksum, events) in enumerate(rows):
+            if (
+                key != first + offset
+                or not isinstance(events, str)
+                or checksum != zlib.crc32(events.encode())
+            ):
+                raise self.damaged(f"row {position + offset} of its journal is missing or altered")
+        return [row[2] for row in rows]
+
+    def append(self, study: int, position: int, events: str) -> None:
+        key = (study << _POSITION_BITS) + position
+        self._connection.execute(
+            _APPEND, {"key": key, "checksum": zlib.crc32(events.encode()), "events": events}
+        )
+
+    def settle(self) -> None:
+        """Fold SQLite's write-ahead log into the file, so that a copy of the file alone is whole."""
+        if self._local:
+            with self._explained():
+                self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+
+    def damaged(self, cause: str) -> StoreError:
+        return StoreError(f"{self.label} is damaged ({cause}); restore it from a copy, or name another store")
+
+    def _patiently(self, statement: str) -> None:
+        """Waits for a lock here: inside SQLite, Ctrl-C is not heard and some waits are refused."""
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while True:
+            try:
+                return self._connection.exec_driver_sql(statement).close()
+            except sql.exc.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sql.exc.DBAPIError as error:
+            cause = " ".join(str(error.orig).split())
+            if _code(error) == sqlite3.SQLITE_NOTADB:
+                raise StoreError(f"{self.label} is not a foretune store; name another file") from None
+            if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
+                raise self.damaged(cause) from None
+            raise StoreError(
+                f"cannot use {self.label}: {cause}; what it holds is safe, so mend that and retry"
+            ) from None
+
+
+def _code(error: sql.exc.DBAPIError) -> int:
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+
+
+def _close(connection: sql.Connection, opener: int) -> None:
+    if os.getpid() == opener:  # a forked child must leave its parent's connection alone
+        connection.close()
+
+
+def _file_url(path: Path, create: bool) -> sql.URL:
+    if path.is_dir():
+        raise StoreError(f"{path} is a folder, and a store is a file; name one, such as {path / 'runs.db'}")
+    if not path.exists():
+        if not create:
+            raise StoreError(f"there is no store at {path}; check the path")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif path.stat().st_size == 1:  # SQLite takes a file of one byte for an empty one, and overwrites it
+        raise StoreError(f"{path} is not a foretune store; name another file")
+    return sql.URL.create("sqlite", database=str(path.absolute()))
+
+
+def _server_url(location: str) -> sql.URL:
+    scheme = location.partition("://")[0]
+    if scheme.partition("+")[0] not in ("postgresql", "postgres"):
+        raise StoreError(f"a store is a file's path or a postgresql:// URL, not a {scheme}:// URL")
+    try:
+        return sql.make_url(location).set(drivername="postgresql+psycopg")
+    except (sql.exc.ArgumentError, ValueError):
+        # Neither the URL nor the parser's message is shown: they may hold a password.
+        raise StoreError(
+            "the store's URL is malformed; write postgresql://user:password@host:port/name"
+        ) from None

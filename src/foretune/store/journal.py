@@ -1,0 +1,145 @@
+"""One study's events in a store: appended under a lock, and read by every process in the same order."""
+
+import atexit
+import itertools
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from foretune.errors import UnknownNameError
+from foretune.space import pack, unpack
+from foretune.store.database import Database, StoreError
+from foretune.store.ledger import Event
+from foretune.store.owners import HEARTBEAT_SECONDS, this_process
+
+_BATCH_SECONDS = 0.2
+_DEFAULT_NAME = "default"
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+_Report = tuple[int, int, float, Mapping[str, float], Mapping[str, float]]
+"""A trial's number, the row of its curve, the step, the metrics and the controls."""
+
+
+class Journal:
+    """Events that were read or written gather in `news`, for the ledger to take.
+
+    Reports wait up to a fraction of a second for the next transaction or for a background thread, which also
+    says now and then that this process is alive.
+    """
+
+    def __init__(self, location: str, name: str | None, *, create: bool) -> None:
+        self.database = Database(location, create=create)
+        studies = self.database.studies()
+        if name is None:
+            name = next(iter(studies)) if len(studies) == 1 and not create else _DEFAULT_NAME
+        if name not in studies and not create:
+            found = ", ".join(map(repr, studies)) or "none"
+            raise UnknownNameError(
+                f"{self.database.label} has no study {name!r}; name one of its own: {found}"
+            )
+        self.name = name
+        self.news: deque[Event] = deque()
+        self._study = studies.get(name) or self.database.add_study(name)
+        self._position = 0
+        self._reports: deque[_Report] = deque()
+        self._lock = threading.RLock()
+        self._running: set[int] = set()
+        self._writer: threading.Thread | None = None
+
+    def read(self) -> None:
+        with self._lock:
+            for row in self.database.read(self._study, self._position):
+                events = json.loads(row)
+                self.news.extend(unpack(events) if '"$' in row else events)
+                self._position += 1
+
+    @contextmanager
+    def transaction(self, *, sync: bool) -> Iterator[list[Event]]:
+        """Reads the news, then writes all of the events that are put in the list, or none."""
+        events: list[Event] = []
+        with self._lock:
+            with self.database.locked(self._study, sync=sync):
+                self.read()
+                yield events
+                reports = list(self._reports.copy())
+                if written := [*_points(reports), *events]:
+                    self.database.append(self._study, self._position, _encode(pack(written)))
+            self.news.extend(events)
+            self._position += bool(written)
+            for _ in reports:
+                self._reports.popleft()
+
+    def report(self, report: _Report) -> None:
+        self._reports.append(report)
+
+    def flush(self, *, sync: bool = False) -> None:
+        if self._reports:
+            with self.transaction(sync=sync):
+                pass
+
+    def began(self, trial: int) -> None:
+        with self._lock:
+            self._running.add(trial)
+            if self._writer is None:
+                self._writer = threading.Thread(target=self._write, name="foretune-journal", daemon=True)
+                self._writer.start()
+                atexit.register(self._flush_at_exit)
+
+    def ended(self, trial: int) -> None:
+        self._running.discard(trial)
+
+    def settle(self) -> None:
+        with self._lock:
+            self.database.settle()
+
+    def close(self) -> None:
+        with self._lock:
+            self.flush(sync=True)
+            self._running.clear()
+            self.database.close()
+
+    def _flush_at_exit(self) -> None:
+        if self._writer is not None and self._writer.is_alive():  # in a forked child it is not
+            self.flush()
+
+    def _write(self) -> None:
+        beat = time.monotonic()
+        while True:
+            time.sleep(_BATCH_SECONDS)
+            # After a failure the reports stay queued, and the trial's end raises the error if it lasts.
+            with self._lock, suppress(StoreError):
+                if not self._running:
+                    self._writer = None
+                    atexit.unregister(self._flush_at_exit)
+                    return
+                self.flush()
+                if time.monotonic() - beat > HEARTBEAT_SECONDS:
+                    with self.transaction(sync=False) as events:
+                        events.append({"kind": "alive", "owner": this_process(), "time": time.time()})
+                    beat = time.monotonic()
+
+
+def _points(reports: list[_Report]) -> Iterator[Event]:
+    """An event for each trial, with its reports as columns."""
+    for trial, group in itertools.groupby(
+        sorted(reports, key=lambda report: report[0]), lambda report: report[0]
+    ):
+        _, rows, steps, metrics, controls = zip(*group, strict=True)
+        yield {
+            "kind": "points",
+            "trial": trial,
+            "owner": this_process(),
+            "row": rows[0],
+            "steps": list(steps),
+            "metrics": _columns(metrics),
+            "controls": _columns(controls),
+        }
+
+
+def _columns(rows: tuple[Mapping[str, float], ...]) -> dict[str, list[float | None]]:
+    return {
+        name: [row.get(name) for row in rows] for name in dict.fromkeys(itertools.chain.from_iterable(rows))
+    }

@@ -1,0 +1,143 @@
+"""One attempt at a trial: takes its reports, decides on stopping, and judges its end."""
+
+import math
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from foretune.errors import UsageError
+from foretune.records.curve import Curve
+from foretune.store.ledger import Event
+from foretune.study.outcome import Divergence, Ending, NotReportedError, measure, violation
+from foretune.study.settings import is_near
+
+if TYPE_CHECKING:
+    from foretune.study.dispatch import Dispatcher
+
+
+class Attempt:
+    """The `Link` of a run in a study."""
+
+    def __init__(self, dispatcher: "Dispatcher", number: int, curve: Curve) -> None:
+        self.dispatcher = dispatcher
+        self.number = number
+        self.curve = curve
+        self.began = time.perf_counter()
+        self.open = True
+        self.reason: str | None = None
+        self._watches: list[Divergence] | None = None
+        # A run that starts again keeps its old points until it is known whether it goes on from them.
+        self.stale = bool(len(self.curve))
+        if self.stale:
+            self.curve = Curve(horizon=self.curve.horizon)
+
+    def folder(self) -> Path:
+        return self.dispatcher.folder / str(self.number)
+
+    def flush(self) -> None:
+        if self.stale:
+            self.rewind(None)
+        if (journal := self.dispatcher.book.journal) is not None:
+            journal.flush(sync=True)
+
+    def rewind(self, step: float | None) -> None:
+        self._require_open()
+        with self.dispatcher.book.writing() as events:
+            if self.dispatcher.owns(self.number):
+                events.append({"kind": "rewind", "trial": self.number, "step": step})
+        if events:
+            self.curve = self.dispatcher.ledger.trials[self.number].curve
+        self.stale = False
+        self._review()
+
+    def _review(self) -> None:
+        self._watches = None
+        for point in self.curve:
+            self._trouble(point.step, dict(point.metrics))
+
+    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
+        self._require_open()
+        if self.stale:
+            self.rewind(None)
+        dispatcher, book = self.dispatcher, self.dispatcher.book
+        with book.lock:
+            self.curve.append(step, metrics, controls)
+            if book.journal is not None:
+                book.journal.report((self.number, len(self.curve) - 1, step, metrics, controls))
+                book.absorb()
+            trouble = self._trouble(step, metrics)
+            self.reason = self.reason or trouble
+            if self.reason is None and dispatcher.stopper is not None and not self._at_end(step):
+                trial = dispatcher.ledger.trials[self.number]
+                if not trial.protected:
+                    self.reason = dispatcher.stopper.reason_to_stop(trial, dispatcher.search) or None
+        return self.reason
+
+    def _require_open(self) -> None:
+        if not self.open:
+            raise UsageError(f"trial {self.number} has ended already; ask the study for a new run")
+
+    def _trouble(self, step: float, metrics: dict[str, float]) -> str | None:
+        if self._watches is None:
+            self._watches = [Divergence(objective) for objective in self.dispatcher.search.objectives]
+        trouble = None
+        for watch in self._watches:
+            if watch.objective.name in metrics:
+                watch.see(step, metrics[watch.objective.name])
+            trouble = trouble or watch.trouble
+        return trouble
+
+    def _at_end(self, step: float) -> bool:
+        """Runs may all end a little short of `steps`, when they count from zero or drop a partial epoch."""
+        steps, usual = self.dispatcher.search.steps, self.dispatcher.ledger.longest
+        if steps is None:
+            return 0 < usual == step
+        return step >= steps or (0 < usual <= step and is_near(usual, steps))
+
+    def judge_import(self, curve: Curve, returned: dict[str, float]) -> Event:
+        self.curve = curve
+        self._review()
+        return self.judge(Ending(curve.last_step, False, returned)) | {"seconds": None}
+
+    def judge(self, ending: Ending) -> Event:
+        """The event that ends the trial. Raises where the result lacks something that the study needs."""
+        final, step = ending.returned, ending.step
+        event: Event = {
+            "kind": "end",
+            "trial": self.number,
+            "step": step,
+            "seconds": time.perf_counter() - self.began,
+        }
+        trouble = self._trouble(step, {}) if self._watches else None
+        if ending.error is not None:
+            state, reason = (
+                ("diverged", f"{trouble}, then {ending.error}") if trouble else ("failed", ending.error)
+            )
+            return event | {"state": state, "reason": reason, "traceback": ending.traceback}
+        names, limits = self.dispatcher.names, self.dispatcher.ledger.settings["limits"]
+        steps_known = self.dispatcher.search.steps is not None
+        cut_short = self.reason is not None and (ending.stop_seen or steps_known) and not self._at_end(step)
+        values: list[float] = []
+        try:
+            values = measure(names, self.curve, final)
+            if not all(map(math.isfinite, values)):
+                name, value = next(
+                    pair for pair in zip(names, values, strict=True) if not math.isfinite(pair[1])
+                )
+                trouble = trouble or f"{name} is {value}"
+            if limits and not trouble:
+                event["violation"] = violation(limits, self.curve, final)
+        except NotReportedError:
+            if not (trouble or cut_short):  # such a run may not have got as far as measuring everything
+                raise
+        event["values"] = values
+        if final:
+            # What was returned joins the curve, unless it has a series there: it may be a best or a mean.
+            reported = self.curve.metric_names
+            event["final"] = (
+                {name: final[name] for name in final if name not in reported} if reported else final
+            )
+        if trouble or cut_short:
+            return event | {"state": "diverged" if trouble else "stopped", "reason": trouble or self.reason}
+        event["state"] = "complete"
+        return event

@@ -1,0 +1,205 @@
+"""Runs trials one after another or in worker processes, and stops a search that cannot work."""
+
+import dataclasses
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from foretune.errors import UsageError
+from foretune.records.trial import State, Trial
+from foretune.run import Run
+from foretune.study.attempt import Attempt
+from foretune.study.dispatch import Dispatcher, log
+from foretune.study.outcome import Ending, NoResultError, NotReportedError
+from foretune.study.settings import is_near
+from foretune.study.worker import Job, Work, call
+
+Source = Callable[[], Attempt | None]
+"""Starts the next trial, or returns None if there is none to start now."""
+
+_FAILURES_TO_STOP = 5
+_GIVEN_UP_TO_STOP = 3
+
+
+class SearchError(UsageError):
+    """A search was stopped because going on would waste its budget. Its trials are kept."""
+
+
+def wrong_length(dispatcher: Dispatcher, trial: Trial, longest_before: float) -> str | None:
+    """A complaint, if this is the study's first complete run and it ended far from `steps`."""
+    steps, ended = dispatcher.search.steps, dispatcher.ledger.longest
+    if not steps or longest_before or not ended or trial.state is not State.COMPLETE or is_near(ended, steps):
+        return None
+    return (
+        f"trial {trial.number} ended at step {ended:.0f}, but the study has steps={steps}, which sets its "
+        "schedule; "
+        "make steps= the number of optimiser updates in a run, and bind the optimiser or report with step="
+    )
+
+
+class _CtrlC:
+    """Holds Ctrl-C back while foretune writes, so that it lands in the user's function or between trials.
+
+    A second one is not held back.
+    """
+
+    def __init__(self) -> None:
+        self.held = True
+        self.pressed = False
+        self._installed = False
+
+    def __enter__(self) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        self._installed = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if self._installed:
+            signal.signal(signal.SIGINT, self._press)
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._installed and signal.getsignal(signal.SIGINT) == self._press:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if failure is None:
+            self.check()
+
+    def _press(self, *_: Any) -> None:
+        if self.pressed or not self.held:
+            raise KeyboardInterrupt
+        self.pressed = True
+
+    def check(self) -> None:
+        if self.pressed:
+            raise KeyboardInterrupt
+
+
+class Loop:
+    """One call of `optimize`, `rerun` or `execute`."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, work: Work, callback: Callable[[Trial], Any] | None = None
+    ) -> None:
+        if not callable(work.function):
+            raise UsageError(f"pass the function itself, which takes a run, not {work.function!r}")
+        self._dispatcher = dispatcher
+        self._work = work
+        self._callback = callback
+        self._ctrl_c = _CtrlC()
+        self._open: dict[int, Attempt] = {}
+        self._failures = 0
+        self._given_up = 0
+        self._any_worked = False
+
+    def run_here(self, source: Source, make_run: Callable[[Attempt], Run]) -> None:
+        ctrl_c, work = self._ctrl_c, self._work
+        with ctrl_c:
+            try:
+                while not ctrl_c.pressed and (attempt := source()) is not None:
+                    self._open[attempt.number] = attempt
+                    run = make_run(attempt)
+                    ctrl_c.held = False
+                    try:
+                        ctrl_c.check()
+                        ending = call(work.function, run, work.objectives)
+                    finally:
+                        ctrl_c.held = True
+                    self._finish(attempt, ending)
+            except BaseException as error:
+                self._abandon(error)
+                raise
+
+    def run_in_workers(self, source: Source, workers: int) -> None:
+        from foretune.executors.processes import Pool
+
+        pool = Pool(workers, self._work)
+        with self._ctrl_c:
+            try:
+                self._fill(pool, source, workers)
+                while self._open:
+                    self._ctrl_c.check()
+                    for message in pool.receive(timeout=0.1):
+                        attempt = self._open[message.key]
+                        if message.kind == "call":
+                            pool.reply(message.key, _answer(attempt, *message.content))
+                        elif message.kind == "done":
+                            self._finish(attempt, message.content)
+                        elif not self._ctrl_c.pressed:
+                            self._bury(attempt, message.content)
+                    self._fill(pool, source, workers)
+            except BaseException as error:
+                pool.close()  # first, so that no worker writes to a folder that a retry is using
+                self._abandon(error)
+                raise
+            pool.close()
+
+    def _fill(self, pool: Any, source: Source, workers: int) -> None:
+        while len(self._open) < workers and not self._ctrl_c.pressed and (attempt := source()) is not None:
+            self._open[attempt.number] = attempt
+            trial = self._dispatcher.ledger.trials[attempt.number]
+            pool.submit(trial.number, Job(trial.number, trial.config, trial.seed, attempt.folder()))
+
+    def _finish(self, attempt: Attempt, ending: Ending) -> None:
+        dispatcher = self._dispatcher
+        longest = dispatcher.ledger.longest
+        try:
+            trial = dispatcher.finish(attempt, ending)
+        except NoResultError as error:
+            ending = dataclasses.replace(ending, error=str(error), misuse=isinstance(error, NotReportedError))
+            trial = dispatcher.finish(attempt, ending)
+        del self._open[attempt.number]
+        if self._callback is not None:
+            self._callback(trial)
+        if trial.state is State.FAILED:
+            self._note_failure(trial, ending.misuse)
+            return
+        self._any_worked, self._given_up = True, 0
+        if complaint := wrong_length(dispatcher, trial, longest):
+            raise SearchError(complaint)
+
+    def _note_failure(self, trial: Trial, misuse: bool) -> None:
+        self._failures += 1
+        cause = _Traceback(trial.traceback) if trial.traceback else None
+        if not self._any_worked:
+            if misuse and not self._dispatcher.ledger.results:
+                raise SearchError(f"trial {trial.number} failed: {trial.reason}") from cause
+            if self._failures >= _FAILURES_TO_STOP:
+                raise SearchError(
+                    f"the first {self._failures} trials all failed, the last with: {trial.reason}; "
+                    "mend the function and call again"
+                ) from cause
+        log.warning(f"trial {trial.number} failed: {trial.reason}")
+
+    def _bury(self, attempt: Attempt, cause: str) -> None:
+        trial = self._dispatcher.interrupt(attempt, f"its worker {cause}", died=True)
+        del self._open[attempt.number]
+        log.warning(f"trial {trial.number} was interrupted: {trial.reason}")
+        self._given_up += trial.deaths > self._dispatcher.retries
+        if self._given_up >= _GIVEN_UP_TO_STOP:
+            raise SearchError(
+                f"{self._given_up} trials in a row lost every worker that tried them (the last {cause}); "
+                "look for a crash or a lack of memory, and call again"
+            )
+
+    def _abandon(self, error: BaseException) -> None:
+        reason = (
+            "Ctrl-C"
+            if isinstance(error, KeyboardInterrupt)
+            else f"the search ended with {type(error).__name__}"
+        )
+        for attempt in self._open.values():
+            if attempt.open:
+                self._dispatcher.interrupt(attempt, reason)
+
+
+class _Traceback(Exception):
+    """Shows a trial's traceback, which may come from another process, as the cause of an error."""
+
+    def __str__(self) -> str:
+        return f"\n{self.args[0]}"
+
+
+def _answer(attempt: Attempt, request: str, *arguments: Any) -> Any:
+    if request == "report":
+        return attempt.report(*arguments)
+    if request == "rewind":
+        attempt.rewind(*arguments)
+        return attempt.curve
+    return attempt.flush()
