@@ -1,6 +1,6 @@
 """From a sheet of rows to curves: one for each run, with a row for each step and the controls named."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +46,7 @@ def _assemble_run(sheet: Sheet, name: str | None) -> Log:
     columns = {c.name: numbers for c in rows if (numbers := as_numbers(c)) is not None and numbers.count()}
     counters = clock.counters_among(columns)
     # A column that never moves is a setting, such as `steps`, whatever its name.
-    moving = (c for c in counters if columns[c].min() != columns[c].max())
+    moving = (c for c in counters if len(counters) == 1 or columns[c].min() != columns[c].max())
     counter = next(moving, counters[0] if counters else None)
     key = _column_named(set(rows.columns) - set(columns), _KEY_COLUMNS)
     value = _column_named(columns, ("value",))
@@ -55,20 +55,17 @@ def _assemble_run(sheet: Sheet, name: str | None) -> Log:
 
     splits = _splits(rows)
     held_out = None if splits is None else splits != ""
-    epoch_length = None
     if counter is None:
         steps = np.arange(1.0, len(rows) + 1)
     else:
-        steps, epoch_length = clock.count_steps(columns, counter, held_out)
+        steps = clock.count_steps(columns, counter, held_out)
         del columns[counter]
-        epoch_length = 1 if clock.counts_epochs(counter) else epoch_length
     horizon = sheet.horizon or _stated(columns, _HORIZON_COLUMNS)
     epochs = sheet.epochs or _stated(columns, _EPOCH_HORIZON_COLUMNS)
     if "format" in rows.columns and rows["format"].cast(pl.String)[0] == pool.VERSION:
         columns.pop("horizon", None)
-    if horizon is None and epochs and epoch_length:
-        counts_from_zero = epoch_length == 1 and steps.min() == 0
-        horizon = epochs * epoch_length - counts_from_zero
+    if horizon is None and epochs and counter:
+        horizon = clock.step_after(epochs, steps, counter, columns)
 
     if key and value:
         keys = rows[key].cast(pl.String).str.strip_chars()
@@ -80,6 +77,7 @@ def _assemble_run(sheet: Sheet, name: str | None) -> Log:
             steps, columns if splits is None else _by_split(columns, splits)
         )
     notes = sheet.notes + ((f"{superseded} row(s) were superseded after a resume",) if superseded else ())
+    notes += tuple(_unread_cells(rows, columns))
     sources = controls_among(metrics)
     controls = {control: metrics[source] for control, source in sources.items()}
     # A column under a control's own name is kept once: `Curve.series` finds controls too.
@@ -100,6 +98,14 @@ def _without_remarks(rows: pl.DataFrame) -> pl.DataFrame:
     if rows.width and all(column.has_nulls() or column.dtype == pl.String for column in rows):
         rows = rows.filter(~pl.DataFrame([is_blank(column) for column in rows]).fold(lambda a, b: a & b))
     return rows
+
+
+def _unread_cells(rows: pl.DataFrame, columns: Mapping[str, pl.Series]) -> Iterator[str]:
+    for name, numbers in columns.items():
+        if rows[name].dtype == pl.String and numbers.null_count() > rows[name].null_count():
+            words = rows[name].filter(numbers.is_null() & ~is_blank(rows[name]))
+            if len(words):
+                yield f"left out {len(words)} cell(s) of {name!r} that hold words, such as {words[0][:30]!r}"
 
 
 def _stated(columns: Mapping[str, pl.Series], names: tuple[str, ...]) -> float | None:
@@ -141,13 +147,14 @@ def _by_split(columns: Mapping[str, pl.Series], splits: pl.Series) -> dict[str, 
 
 def _from_wide(steps: Floats, columns: Mapping[str, pl.Series]) -> tuple[Floats, dict[str, Floats], int]:
     """A column for each metric. Rows that share a step merge, the later cell winning."""
-    changes = np.diff(steps)
-    if (changes > 0).all():
+    rises = steps[1:] > steps[:-1]
+    if rises.all():
         return steps, {name: _masked(cells) for name, cells in columns.items()}, 0
     present = {name: cells.is_not_null().to_numpy() for name, cells in columns.items()}
     stands = np.ones(len(steps), dtype=bool)
-    if (changes >= 0).all():
-        distinct, places = steps[np.r_[True, changes > 0]], np.r_[0, np.cumsum(changes > 0)]
+    if (steps[1:] >= steps[:-1]).all():
+        firsts = np.r_[True, rises]
+        distinct, places = steps[np.flatnonzero(firsts)], np.cumsum(firsts, dtype=np.int32) - 1
     else:
         if not clock.is_unordered(steps):
             counters = clock.counters_among(columns)
@@ -156,8 +163,10 @@ def _from_wide(steps: Floats, columns: Mapping[str, pl.Series]) -> tuple[Floats,
         places = np.searchsorted(distinct, steps)
     metrics = {}
     for name, cells in columns.items():
-        rows = np.flatnonzero(present[name] & stands)
-        metrics[name] = _placed(len(distinct), places[rows], cells.to_numpy()[rows])
+        rows, values = np.flatnonzero(present[name]), cells.drop_nulls().to_numpy()
+        if not stands.all():
+            rows, values = rows[stands[rows]], values[stands[rows]]
+        metrics[name] = _placed(len(distinct), places if len(rows) == len(steps) else places[rows], values)
     return distinct, metrics, len(steps) - int(stands.sum())
 
 
@@ -179,11 +188,12 @@ def _from_long(steps: Floats, keys: pl.Series, values: pl.Series) -> tuple[Float
 
 
 def _masked(cells: pl.Series) -> Floats:
-    values = cells.to_numpy()
+    values = cells.rechunk().to_numpy()
     return np.ma.masked_array(values, cells.is_null().to_numpy()) if cells.has_nulls() else values
 
 
-def _placed(length: int, places: NDArray[np.intp], values: Floats) -> Floats:
+def _placed(length: int, places: NDArray[np.integer], values: Floats) -> Floats:
     cells, empty = np.empty(length), np.ones(length, dtype=bool)
     cells[places], empty[places] = values, False
+    cells.flags.writeable = False  # so that the curve need not copy it
     return np.ma.masked_array(cells, empty)

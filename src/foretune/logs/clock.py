@@ -29,14 +29,8 @@ def counters_among(names: Iterable[str]) -> list[str]:
     )
 
 
-def counts_epochs(name: str) -> bool:
-    return " ".join(words_of(name)) in _EPOCHS
-
-
-def count_steps(
-    columns: Mapping[str, pl.Series], counter: str, held_out: pl.Series | None
-) -> tuple[Floats, float | None]:
-    """The step of each row, and the length of an epoch where the log shows it.
+def count_steps(columns: Mapping[str, pl.Series], counter: str, held_out: pl.Series | None) -> Floats:
+    """The step of each row.
 
     A row with no step of its own belongs to the row before. So does a validation row of MMCV, which counts
     validation batches, and one of MMEngine that counts epochs while its training rows count updates.
@@ -48,26 +42,46 @@ def count_steps(
         if held_out is not None:
             steps = steps.set(held_out, None)
         else:
-            trained = steps.set(columns["lr"].is_null(), None).forward_fill()
-            steps = steps.set((steps < trained).fill_null(False), None)
-    length = None
-    epoch = next((name for name in counters_among(columns) if counts_epochs(name)), counter)
-    if epoch != counter and not (steps.is_sorted() and not steps.has_nulls()):
-        steps, length = _across_epochs(steps, columns[epoch])
-    return steps.forward_fill().fill_null(0).to_numpy(), length
+            validating = columns["lr"].is_null()
+            behind = steps < steps.set(validating, None).forward_fill()
+            steps = steps.set(behind.fill_null(False), None)
+    epoch = _epoch_column(columns)
+    if epoch not in (None, counter) and (steps.has_nulls() or not steps.is_sorted()):
+        steps = _across_epochs(steps, columns[str(epoch)])
+    return (steps.forward_fill().fill_null(0) if steps.has_nulls() else steps).to_numpy()
 
 
-def _across_epochs(steps: pl.Series, epochs: pl.Series) -> tuple[pl.Series, float | None]:
+def step_after(epochs: float, steps: Floats, counter: str, columns: Mapping[str, pl.Series]) -> float | None:
+    """The step at which this many epochs are over, where the log shows the length of one."""
+    if _counts_epochs(counter):
+        return epochs - bool(steps.min() == 0)
+    if (name := _epoch_column(columns)) is None:
+        return None
+    begun = columns[name] + (columns[name].min() == 0)
+    length = (pl.Series(steps) / begun).to_numpy()
+    length = length[np.isfinite(length)].max(initial=0)
+    return float(np.ceil(length) * epochs) or None
+
+
+def _epoch_column(names: Iterable[str]) -> str | None:
+    return next(filter(_counts_epochs, counters_among(names)), None)
+
+
+def _counts_epochs(name: str) -> bool:
+    return " ".join(words_of(name)) in _EPOCHS
+
+
+def _across_epochs(steps: pl.Series, epochs: pl.Series) -> pl.Series:
     """Add up a counter that starts again with each epoch."""
-    both = pl.DataFrame({"step": steps, "epoch": epochs.fill_nan(None)}).drop_nulls()
+    both = pl.DataFrame({"step": steps, "epoch": epochs}).drop_nulls()
     step, epoch = both["step"].to_numpy(), both["epoch"].to_numpy()
+    if not (np.abs(epoch) < 1e9).all() or (epoch % 1).any() or not (np.abs(step) < 1e15).all():
+        return steps
     turns = np.flatnonzero(np.diff(epoch) > 0)
-    if not len(turns) or not np.isfinite(epoch).all() or np.mean(step[turns + 1] <= step[turns]) < 0.9:
-        return steps, None
-    if (epoch % 1).any():
-        return steps, None
+    if not len(turns) or np.mean(step[turns + 1] <= step[turns]) < 0.9:
+        return steps
     length = float(step.max() + (step.min() == 0))
-    return steps + (epochs.fill_nan(None).forward_fill() - min(epoch.min(), 1)) * length, length
+    return steps + (epochs.forward_fill() - float(min(epoch.min(), 1))) * length
 
 
 def is_unordered(steps: Floats) -> bool:

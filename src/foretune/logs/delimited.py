@@ -4,15 +4,17 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
 from foretune.errors import UsageError
-from foretune.logs.sheet import Sheet, check_size
+from foretune.logs.clock import counters_among
+from foretune.logs.content import Content
+from foretune.logs.sheet import MAX_CELLS, Sheet, check_size
 
 _SEPARATORS = "\t;,| "  # in order of precedence: a comma may also be a decimal mark
 _SAMPLE_LINES = 200
-_SAMPLE_BYTES = 2**21
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?%?|nan|inf|infinity)", re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?%?", re.IGNORECASE)
 _WITH_POINT = re.compile(r"[-+]?[\d,]*\.\d+(e[-+]?\d+)?%?", re.IGNORECASE)
@@ -27,39 +29,38 @@ class _Layout:
     sample: list[list[str]]
 
 
-def read_delimited(data: bytes) -> Sheet:
-    layout = _find_layout(data)
+def read_delimited(content: Content) -> Sheet:
+    layout = _find_layout(content.head)
     notes: tuple[str, ...] = ()
-    if _ends_half_written(data, layout):
-        data, notes = data[: data.rfind(b"\n") + 1], ("left out a half-written last line",)
+    if _ends_half_written(content.tail, layout):
+        content, notes = content.without_last_line(), ("left out a half-written last line",)
     names = _distinct(layout.header)
-    if len(data) * len(names) > 10**9:  # only then can short lines add up to too many cells
-        check_size(data.count(b"\n"), len(names))
+    if content.size * len(names) > 10 * MAX_CELLS:  # only then can short lines add up to far too many cells
+        check_size(content.count("\n"), len(names))
     decimal_comma = _has_decimal_commas(layout)
-
-    def parse(schema: dict[str, type[pl.DataType]]) -> pl.DataFrame:
-        return pl.read_csv(
-            data,
-            separator=layout.separator,
-            skip_lines=layout.header_line + 1,
-            has_header=False,
-            schema=schema,
-            comment_prefix="#",
-            encoding="utf8-lossy",
-            truncate_ragged_lines=True,
-            missing_columns="insert",
-            extra_columns="ignore",
-            raise_if_empty=False,
-        )
-
+    parse = partial(
+        pl.read_csv,
+        content.source,
+        glob=False,
+        separator=layout.separator,
+        skip_lines=layout.header_line + 1,
+        has_header=False,
+        encoding="utf8-lossy",
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+        raise_if_empty=False,
+    )
     columns = [[row[i] for row in layout.sample if i < len(row) and row[i]] for i in range(len(names))]
     plain = [not decimal_comma and all(map(_NUMBER.fullmatch, cells)) for cells in columns]
     try:
-        rows = parse({name: pl.Float64 if ok else pl.String for name, ok in zip(names, plain, strict=True)})
+        rows = parse(schema={n: pl.Float64 if ok else pl.String for n, ok in zip(names, plain, strict=True)})
     except pl.exceptions.ComputeError:  # words among the numbers further down, such as a repeated header
-        rows = parse(dict.fromkeys(names, pl.String))
-    rows = rows.select(_with_decimal_points(column, decimal_comma) for column in rows)
-    return Sheet(rows, {"\t": "TSV"}.get(layout.separator, "CSV"), notes=notes)
+        rows = parse(schema=dict.fromkeys(names, pl.String))
+    if rows[names[0]].dtype == pl.String:
+        rows = rows.filter(~rows[names[0]].str.starts_with("#").fill_null(False))
+    rows = pl.DataFrame([_with_decimal_points(column, decimal_comma) for column in rows])
+    return Sheet(rows, "TSV" if layout.separator == "\t" else "CSV", notes=notes)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -69,33 +70,40 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _find_layout(data: bytes) -> _Layout:
-    """The header is the first line of words that is as wide as the rows of numbers below it."""
-    lines = data[:_SAMPLE_BYTES].decode("utf-8-sig", "replace").split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    layouts = [layout for separator in _SEPARATORS if (layout := _layout_with(lines, separator))]
-    if not layouts:
-        raise UsageError("found no line of column names with numbers below it: is this a training log?")
-    return max(layouts, key=lambda layout: len(layout.header) > 1)
+def _find_layout(head: bytes) -> _Layout:
+    """The header is a line of words as wide as the rows of numbers below it, by preference with a step."""
+    lines = head.decode("utf-8-sig", "replace").split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    layouts = [
+        layout for mark in _SEPARATORS if mark.encode() in head and (layout := _layout_with(lines, mark))
+    ]
+    layouts = [layout for layout in layouts if len(layout.header) > 1]
+    if not (found := layouts[0] if layouts else _layout_with(lines, "\t")):  # or else a single column
+        raise UsageError(
+            "found no rows of numbers under a line of column names: is this a log, with a row in it?"
+        )
+    return found
 
 
 def _layout_with(lines: list[str], separator: str) -> _Layout | None:
     rows = [_cells(line, separator) for line in lines]
-    header_line, widest = -1, 0
-    for number, row in enumerate(rows):
-        filled = [cell for cell in row if cell]
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
-        if not numbers:
-            if filled and len(filled) >= widest - 1 and (len(filled) > 1 or widest <= 1):
-                header_line, widest = number, len(filled)
-            continue
-        if header_line < 0 or lines[number].startswith("#"):
-            continue
-        sample = [row for row in rows[number:] if any(row)]
-        header = rows[header_line]
-        usual_width = Counter(map(len, sample)).most_common(1)[0][0]
-        if abs(len(header) - usual_width) <= (len(header) > 1) or 1 < usual_width < widest:
-            return _Layout(separator, header_line, [header[0].lstrip("# "), *header[1:]], sample)
-    return None
+    numeric = [any(map(_NUMBER.fullmatch, row)) and not row[0].startswith("#") for row in rows]
+    widths = Counter(len(row) for row, has_numbers in zip(rows, numeric, strict=True) if has_numbers)
+    if not widths:
+        return None
+    width = max(widths, key=lambda cells: (widths[cells], cells))
+    first = next(n for n, row in enumerate(rows) if numeric[n] and len(row) == width)
+
+    def merit(number: int) -> tuple[bool, int, int]:
+        return bool(counters_among(rows[number])), sum(map(bool, rows[number])), number
+
+    # Rows may lack their last cells, or end with a separator that the header lacks.
+    fits = (lambda cells: cells == 1) if width == 1 else (lambda cells: cells >= max(width - 1, 2))
+    headers = [n for n in range(first) if any(rows[n]) and not numeric[n] and fits(len(rows[n]))]
+    if not headers:
+        return None
+    line = max(headers, key=merit)
+    header = [rows[line][0].lstrip("# "), *rows[line][1:]]
+    return _Layout(separator, line, header, [row for row in rows[line + 1 :] if any(row)])
 
 
 def _distinct(header: list[str]) -> list[str]:
@@ -108,11 +116,11 @@ def _distinct(header: list[str]) -> list[str]:
     return list(names)
 
 
-def _ends_half_written(data: bytes, layout: _Layout) -> bool:
+def _ends_half_written(tail: bytes, layout: _Layout) -> bool:
     """A last line with no line break is cut if it lacks cells, or its last one is shorter than any above."""
-    if data.endswith((b"\n", b"\r")):
+    if tail.endswith((b"\n", b"\r")):
         return False
-    *above, last = data[-_SAMPLE_BYTES // 8 :].decode("utf-8", "replace").split("\n")[-_SAMPLE_LINES:]
+    *above, last = tail.decode("utf-8", "replace").split("\n")[-_SAMPLE_LINES:]
     cells = _cells(last, layout.separator)
     rows = [row for line in above if (row := _cells(line, layout.separator)) and row != layout.header]
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else len(layout.header)

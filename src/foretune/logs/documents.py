@@ -9,54 +9,53 @@ import numpy as np
 import polars as pl
 
 from foretune.errors import UsageError
-from foretune.logs.sheet import Sheet, check_size
+from foretune.logs.content import Content
+from foretune.logs.sheet import MAX_CELLS, Sheet, check_size, with_settings
 
 _SAMPLE_LINES = 200
 _LARGE = 2**20  # from this many bytes on, Polars parses what it can
 _LONGEST_LIST = 16  # a short list, such as COCO's twelve scores, gives a column for each item
 
 
-def read_json(data: bytes) -> Sheet:
-    if len(data) > _LARGE and (rows := _parse_flat_lines(data)) is not None:
+def read_json(content: Content) -> Sheet:
+    if content.size > _LARGE and (rows := _parse_flat_lines(content)) is not None:
         return Sheet(rows, "JSON Lines")
-    text = data.decode("utf-8-sig", "replace")
+    text = content.read().decode("utf-8-sig", "replace")
     try:
         return _from_document(json.loads(text))
     except (json.JSONDecodeError, RecursionError) as error:
-        if re.match(r"\s*(\[|\{\s*\n|\{.*\"log_history\")", text[:_LARGE]):
+        if re.match(r"\s*(\[\s*\{|\{\s*\n)|(?s:.*)\"log_history\"", text[:_LARGE]):
             raise UsageError(
                 f"the JSON is broken or still being written ({error}): mend it, or try again"
             ) from error
     return _from_lines(text)
 
 
-def _parse_flat_lines(data: bytes) -> pl.DataFrame | None:
+def _parse_flat_lines(content: Content) -> pl.DataFrame | None:
     """The quick way through a large log, or None where it needs Python's more lenient parser."""
-    if not data.endswith((b"\n", b"}")):
-        data = data[: data.rfind(b"\n") + 1]
+    if not content.tail.endswith((b"\n", b"}")):
+        content = content.without_last_line()
+    first, last = content.head.split(b"\n", _SAMPLE_LINES)[:-1], content.tail.rsplit(b"\n", _SAMPLE_LINES)[1:]
     try:
-        lines = (
-            data[:_LARGE].split(b"\n")[:-1][:_SAMPLE_LINES] + data[-_LARGE:].split(b"\n")[1:][-_SAMPLE_LINES:]
-        )
-        sample = [json.loads(line) for line in lines if line.strip()]
-        cells = {name: value for record in sample for name, value in record.items() if value is not None}
-        if not cells or any(
-            isinstance(value, dict | list) or name != name.strip() for name, value in cells.items()
-        ):
-            return None
-        characters = np.frombuffer(data, np.uint8)
-        check_size(int(np.count_nonzero(characters == ord("\n"))), len(cells))
-        types = {str: pl.String, bool: pl.Boolean}
-        rows = pl.read_ndjson(
-            data, schema={name: types.get(type(v), pl.Float64) for name, v in cells.items()}
-        )
-    except (ValueError, AttributeError, RecursionError, pl.exceptions.PolarsError):
+        sample = [json.loads(line) for line in first + last if line.strip()]
+        kinds = {key: type(value) for record in sample for key, value in record.items() if value is not None}
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    if not kinds or {dict, list} & set(kinds.values()) or any(key != key.strip() for key in kinds):
+        return None
+    if content.size * len(kinds) > 10 * MAX_CELLS:
+        check_size(content.count("\n"), len(kinds))
+    types = {key: {str: pl.String, bool: pl.Boolean}.get(kind, pl.Float64) for key, kind in kinds.items()}
+    try:
+        with content.open() as stream:  # not by name, which Polars would take for a pattern
+            rows = pl.read_ndjson(stream, schema=types)
+    except pl.exceptions.PolarsError:
         return None
     # Polars skips keys that the sample lacked. Each key has a colon, so counting colons shows whether it did.
     expected = sum(column.count() * (1 + column.name.count(":")) for column in rows)
     expected += sum(int(c.str.count_matches(":", literal=True).sum()) for c in rows if c.dtype == pl.String)
-    surplus = int(np.count_nonzero(characters == ord(":"))) - expected
-    return rows if surplus == 0 or surplus == data.count(b": null") + data.count(b":null") else None
+    surplus = content.count(":") - expected
+    return rows if not surplus or surplus == content.read().count(b"null") else None
 
 
 def _from_lines(text: str) -> Sheet:
@@ -76,12 +75,10 @@ def _from_lines(text: str) -> Sheet:
                 yield record
 
     rows = _table(records())
-    stated = dict(re.findall(r"\b(max_iters|max_epochs)=(\d{1,15})\b", str(settings.get("config"))))
-    horizon, epochs = (int(stated[key]) if key in stated else None for key in ("max_iters", "max_epochs"))
     notes = (
         (f"left out {len(broken)} line(s) that are not whole JSON, from line {broken[0]}",) if broken else ()
     )
-    return Sheet(rows, "JSON Lines", horizon, epochs, notes)
+    return with_settings(Sheet(rows, "JSON Lines", notes=notes), str(settings.get("config")))
 
 
 def _from_document(document: Any) -> Sheet:
@@ -96,9 +93,8 @@ def _from_document(document: Any) -> Sheet:
             "log_history" if "log_history" in histories else max(histories, key=lambda n: len(histories[n]))
         )
         rows = _table(item for item in histories[name] if isinstance(item, dict))
-        horizon = document.get("max_steps")
-        known = isinstance(horizon, int | float) and 0 < horizon < 2**62
-        return Sheet(rows, "Trainer state" if name == "log_history" else "JSON", horizon if known else None)
+        stated = re.fullmatch(r"[1-9]\d{0,15}(\.0)?", str(document.get("max_steps")))
+        return Sheet(rows, "Trainer state" if name == "log_history" else "JSON", stated and float(stated[0]))
     if lists and not any(isinstance(document.get(name), int) for name in ("step", "epoch")):
         length = max(map(len, lists.values()))  # as Keras' History.history
         columns = {name: values for name, values in lists.items() if len(values) == length}

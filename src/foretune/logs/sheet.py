@@ -1,6 +1,7 @@
 """What every reader returns, a sheet of rows in the order written, and the limits on its size."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -24,6 +25,13 @@ class Sheet:
     horizon: float | None = None
     epochs: float | None = None  # the horizon, where the log states it in epochs
     notes: tuple[str, ...] = ()
+
+
+def with_settings(sheet: Sheet, settings: str) -> Sheet:
+    """Take the horizon from the settings of OpenMMLab (Python) or Ultralytics (YAML), read as plain text."""
+    stated = dict(re.findall(r"(?m)(\bmax_iters|\bmax_epochs|^epochs)(?: ?= ?|: )(\d{1,15})\b", settings))
+    steps, epochs = stated.get("max_iters"), stated.get("max_epochs") or stated.get("epochs")
+    return replace(sheet, horizon=int(steps) if steps else None, epochs=int(epochs) if epochs else None)
 
 
 def check_size(rows: int, columns: int) -> None:

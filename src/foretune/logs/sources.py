@@ -4,66 +4,85 @@ import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 
 import polars as pl
 
 from foretune.errors import UsageError
 from foretune.logs import trackers
+from foretune.logs.content import Content, check_bytes
 from foretune.logs.delimited import read_delimited
 from foretune.logs.documents import read_json
 from foretune.logs.names import is_split
-from foretune.logs.sheet import Sheet, check_size
-
-MAX_BYTES = 512 * 2**20
+from foretune.logs.sheet import Sheet, check_size, with_settings
 
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".log", ".txt"}
 # A tool that writes one of these writes the same run in other forms beside it.
 _MAIN_FILES = ("result.json", "progress.csv", "scalars.json")
-_MLFLOW_LINE = re.compile(rb"\d{10,13} \S+ -?\d+( \S+ \S+)?\r?\n")
+_SETTINGS_FILES = {"results.csv": "args.yaml", "scalars.json": "config.py"}
+_MLFLOW_LINE = re.compile(rb"\d{13} \S+ -?\d+\s")
+_PANDAS_RANGE = re.compile(
+    r'"kind": "range", "name": "([^"]+)", "start": (\d{1,9}), "stop": \d+, "step": (\d{1,9})'
+)
 
 
 def read_file(path: Path) -> Sheet:
-    """Read a file by its content: logs go by any extension."""
-    _check_bytes([path])
-    with path.open("rb") as file:
-        head = file.peek(4096)[:4096]
-        if head.startswith(b"SQLite format 3\0"):
+    """Read a file, and the horizon where its tool keeps that in a file beside it."""
+    sheet = _read_by_content(path)
+    settings = path.parent / _SETTINGS_FILES.get(path.name, "")
+    if settings.is_file() and settings.stat().st_size < 2**20:
+        return with_settings(sheet, settings.read_text("utf-8", "replace"))
+    return sheet
+
+
+def _read_by_content(path: Path) -> Sheet:
+    """Logs go by any extension."""
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(64)
+        if head.startswith(b"SQLite format 3\0"):  # no limit on bytes: most of a database is not metrics
             return trackers.read_mlflow_database(path)
-        if b"brain.Event" in head[:64] or ("tfevents" in path.name and b"\0" in head):
-            return trackers.read_events([("", path)])
+        if b"brain.Event" in head or ("tfevents" in path.name and b"\0" in head):
+            return _read_together(trackers.read_events, [("", path)])
         if _MLFLOW_LINE.match(head):
-            return trackers.read_mlflow_files([(_mlflow_name(path), path)])
-        data = path.read_bytes() if path.is_file() else file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise _too_large()
+            return _read_together(trackers.read_mlflow_files, [(_mlflow_name(path), path)])
+    content = Content.of(path)
+    try:
+        sheet = _parse(content)
+    except pl.exceptions.PolarsError:
+        if not content.has_changed():
+            raise
+    else:
+        if not content.has_changed():
+            return sheet
+    return _parse(Content.of_bytes(content.read()))  # a run wrote to it meanwhile, perhaps half a line
+
+
+def _parse(content: Content) -> Sheet:
+    head = content.head[:4096]
     if head.startswith(b"PAR1"):
-        return _read_parquet(data)
+        return _read_parquet(content)
     if b"\0" in head or len(re.findall(rb"[\x01-\x08\x0e-\x1a]", head)) > len(head) / 50:
         raise UsageError("it is binary, or text that is not UTF-8: give a CSV, JSON, Parquet or event file")
-    start = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    if not start and not data.removeprefix(codecs.BOM_UTF8).strip():
+    start = content.head.removeprefix(codecs.BOM_UTF8).lstrip()
+    if not start:
         raise UsageError("it is empty: wait until the run has logged something")
-    if re.match(rb"\{|\[\s*[{\]]", start) or re.search(rb'\n\{"', head):
-        return read_json(data)
-    return read_delimited(data if b"\n" in head or b"\r" not in head else data.replace(b"\r", b"\n"))
+    if b"\r" in content.head and b"\n" not in content.head:
+        content = Content.of_bytes(content.read().replace(b"\r", b"\n"))
+    if re.match(rb"\{|\[\s*[{\]]", start) or re.search(rb'\n\{\s*"', head):
+        return read_json(content)
+    return read_delimited(content)
 
 
-def _read_parquet(data: bytes) -> Sheet:
-    scan = pl.scan_parquet(BytesIO(data))
+def _read_parquet(content: Content) -> Sheet:
+    scan = pl.scan_parquet(content.source, glob=False)
     check_size(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-    rows = scan.collect().with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    rows = scan.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).collect()
+    # pandas keeps an evenly spaced index, such as the steps, in the metadata alone.
+    index = _PANDAS_RANGE.search(pl.read_parquet_metadata(content.source).get("pandas", ""))
+    if index and index[1] not in rows.columns:
+        rows = rows.with_columns((int(index[2]) + int(index[3]) * pl.int_range(pl.len())).alias(index[1]))
     return Sheet(rows.rename(str.strip), "Parquet")
-
-
-def _check_bytes(paths: Sequence[Path]) -> None:
-    if sum(path.stat().st_size for path in paths) > MAX_BYTES:
-        raise _too_large()
-
-
-def _too_large() -> UsageError:
-    return UsageError(f"it is larger than the limit of {MAX_BYTES // 2**20} MB: keep fewer rows or columns")
 
 
 def _mlflow_name(path: Path) -> str:
@@ -115,5 +134,5 @@ def _events_in(folder: Path) -> list[Path]:
 def _read_together(
     reader: Callable[[Sequence[tuple[str, Path]]], Sheet], files: Sequence[tuple[str, Path]]
 ) -> Sheet:
-    _check_bytes([path for _, path in files])
+    check_bytes(sum(path.stat().st_size for _, path in files))
     return reader(files)
