@@ -1,0 +1,112 @@
+"""Pre-train the forecaster on the simulator and on corpora of real runs. An interrupted run resumes.
+
+python -m pretraining.train work/corpus/*-train.npz --out work/model --seconds 7200
+"""
+
+import argparse
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from foretune.forecasting.fitting import Training, train
+from foretune.forecasting.pretrained.dice import Dice
+from foretune.forecasting.pretrained.examples import Family, Library
+from foretune.forecasting.pretrained.model import PretrainedForecaster
+from foretune.forecasting.pretrained.network import Network, Size
+from foretune.forecasting.pretrained.training import held_out_loss, mixed_loss
+from pretraining import corpus
+
+# Shares of the real examples. Within a collection, every task has the same share.
+COLLECTIONS = {"zoo": 0.55, "algoperf": 0.19, "deepobs": 0.09, "taskset": 0.08, "llama": 0.09}
+METRICS = {"val_loss": 0.55, "train_loss": 0.23, "val_accuracy": 0.18, "train_accuracy": 0.04}
+CHECKPOINT_SECONDS = 60
+
+
+def library_of(records: Sequence[corpus.Record], device: str) -> Library:
+    tasks = defaultdict(list)
+    for record in records:
+        tasks[record.collection, record.task].append(record.curve)
+    sizes = Counter(collection for collection, _ in tasks)
+    return Library(
+        [
+            Family(curves, metric, COLLECTIONS[collection] / sizes[collection] * share)
+            for (collection, _), curves in tasks.items()
+            for metric, share in METRICS.items()
+        ],
+        device,
+    )
+
+
+def read(paths: Sequence[Path]) -> list[corpus.Record]:
+    return [record for path in paths for record in corpus.load(path)]
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpora", nargs="*", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--dev", nargs="*", type=Path, default=[], help="corpora whose loss is printed")
+    parser.add_argument("--start", type=Path, help="a saved forecaster to go on from")
+    parser.add_argument("--seconds", type=float, default=7200)
+    parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--rate", type=float, default=1e-3)
+    parser.add_argument("--real-share", type=float, default=0.4)
+    parser.add_argument("--size", type=int, nargs=3, default=[], metavar=("LAYERS", "WIDTH", "HEADS"))
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = options()
+    torch.manual_seed(args.seed)
+    state = args.out / "progress.json"
+    spent = json.loads(state.read_text())["seconds"] if state.exists() else 0.0
+    if spent >= args.seconds:
+        print(f"{args.out} is already trained for {spent:.0f} seconds")
+        return
+    source = args.out / "weights" if spent else args.start
+    network = (PretrainedForecaster.load(source).network if source else Network(Size(*args.size))).to(args.device)
+    dice = Dice.seeded(args.seed + round(spent), args.device)
+    loss = mixed_loss(network, library_of(read(args.corpora), args.device), dice, args.batch, args.real_share)
+    dev = read(args.dev)
+    checks = {
+        name: held_out_loss(network, library_of([r for r in dev if r.collection == name], args.device), dice, args.batch, 4)
+        for name in sorted({record.collection for record in dev})
+    }
+    if args.compile:
+        for block in network.transformer.blocks:
+            block.compile(dynamic=False)
+        for update in range(3):  # every shape is compiled before the clock starts
+            loss(update).backward()
+    began = saved = time.monotonic()
+
+    def checkpoint(seconds: float) -> None:
+        PretrainedForecaster(network).save(args.out / "weights")
+        state.write_text(json.dumps({"seconds": seconds}))
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            print(f"{seconds:.0f} s", {name: round(check(), 4) for name, check in checks.items()}, flush=True)
+
+    def progress(done: int, planned: int) -> None:
+        nonlocal saved
+        if time.monotonic() - saved > CHECKPOINT_SECONDS:
+            checkpoint(spent + time.monotonic() - began)
+            saved = time.monotonic()
+
+    # A resumed run takes up the linear decay where it was left.
+    left = args.seconds - spent
+    training = Training(10**9, seconds=left, rate=args.rate * left / args.seconds, warmup=0.04)
+    losses = train(network, loss, training, progress=progress).losses
+    checkpoint(args.seconds)
+    tenths = [round(float(np.nanmean(part)), 3) for part in np.array_split(losses, 10)]
+    print(f"{len(losses)} updates of {args.batch}, {np.isnan(losses).sum()} not finite; loss by tenths: {tenths}")
+
+
+if __name__ == "__main__":
+    main()
