@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from foretune.records.curve import Curve, Floats
-from pretraining import corpus
+from pretraining import algoperf_rates, corpus
 from pretraining.corpus import Record, Split
 
 # A task is in the split of the first entry that its name starts with, and otherwise in "train".
@@ -105,7 +105,7 @@ def _llama(folder: Path, split: Split) -> list[Record]:
     index = {run["run"]: number for number, (_, run, _) in enumerate(runs)}
     records = []
     for task, run, rows in runs:
-        steps, logged = rows["step"].to_numpy(), rows.drop_nulls("lr")
+        steps, logged = rows["step"].to_numpy(), rows.drop_nulls("lr")[:-1]  # the last is 0 in any schedule
         rates = np.interp(steps, np.r_[0, logged["step"]], np.r_[0, logged["lr"]])
         metrics = {name: rows[name].to_list() for name in ("train_loss", "val_loss")}
         curve = _curve(
@@ -175,7 +175,7 @@ def _deepobs(folder: Path, split: Split) -> list[Record]:
 
 
 def _algoperf(folder: Path, split: Split) -> list[Record]:
-    """No control is known: the rate follows schedules that the table does not hold."""
+    """The table holds no rate, so most runs have no controls."""
 
     def task_of(run: dict[str, Any]) -> str:
         return "algoperf/" + run["workload"].removesuffix("_jax").removesuffix("_pytorch")
@@ -190,7 +190,8 @@ def _algoperf(folder: Path, split: Split) -> list[Record]:
                     values = 1 - values if source == "wer" else values
                     metrics[f"{ours}_{kind}"] = values if kind == "loss" else values.clip(0, 1)
         if len(rows) >= FEWEST_POINTS and "val_loss" in metrics:
-            records.append(Record(task, _curve(run["run"], rows["global_step"].to_numpy(), metrics)))
+            steps, name = rows["global_step"].to_numpy(), f"{run['submission']}-{run['run']}"
+            records.append(Record(task, _curve(name, steps, metrics, **algoperf_rates.controls(run, steps))))
     return records
 
 
