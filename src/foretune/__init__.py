@@ -8,7 +8,10 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_MODULES = ("schedules",)
+_MODULES = (
+    "schedules",
+    "stoppers",
+)
 _HOMES = {
     "read_log": "logs.reading",
     "read_logs": "logs.reading",
@@ -22,11 +25,16 @@ _HOMES = {
     "Curve": "records.curve",
     "SeriesForecaster": "forecasting.series",
     "SeriesData": "forecasting.series",
+    "Learned": "learning.recipes",
+    "Policy": "control.policy",
+    "learn": "learning.api",
     "Run": "run",
     "State": "records.trial",
     "Study": "study",
     "Trial": "records.trial",
     "UsageError": "errors",
+    "load_task": "tasks",
+    "steer": "steering",
 }
 __all__ = [*_HOMES, *_MODULES]
 

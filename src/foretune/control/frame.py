@@ -1,0 +1,108 @@
+"""A training job as a policy sees it: the controls, the metrics, and the intervals between decisions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foretune.control.actions import Control, limits_of
+from foretune.errors import UsageError
+from foretune.records.curve import Curve, Floats
+from foretune.records.protocols import Setup
+from foretune.records.trial import Objective
+from foretune.schedules import Constant, Linear
+
+
+@dataclass(frozen=True)
+class Frame:
+    controls: Sequence[Control]
+    start: Mapping[str, float]
+    metrics: Sequence[str]
+    objective: Objective
+    steps: int
+    ends: Sequence[float]  # the step at which each interval ends
+    typical: Sequence[Sequence[float]]  # (intervals, metrics) of a good run; it stands in for missing reports
+    rate_shares: Sequence[float]  # each interval's mean rate over the peak, as a run recorded it
+    static: Sequence[float] = ()  # the other parameters, as the forecaster reads them
+    decays: bool = True  # whether the rate is a multiple of warm-up and linear decay
+
+    @property
+    def names(self) -> list[str]:
+        return [control.name for control in self.controls]
+
+    @cached_property
+    def limits(self) -> Floats:
+        return limits_of(self.controls)
+
+    @cached_property
+    def first_levels(self) -> Floats:
+        return np.array([control.level(self.start[control.name]) for control in self.controls])
+
+    def values(self, levels: Floats) -> Floats:
+        """(..., controls): the value of each control at its level, before any warm-up and decay."""
+        return np.stack([control.value(levels[..., c]) for c, control in enumerate(self.controls)], -1)
+
+    def rate_shape(self, updates: Floats, steps: float) -> Floats:
+        shape = Linear(1.0) if self.decays else Constant(1.0)
+        return shape.plan(Curve(), Setup({}, steps))(updates)["lr"]
+
+    @cached_property
+    def shares(self) -> Floats:
+        """(intervals, controls): the mean share of its value at which each control is applied."""
+        return np.where(np.array(self.names) == "lr", np.array(self.rate_shares)[:, None], 1.0)
+
+    def levels_applied(self, applied: Floats) -> Floats:
+        """The levels behind recorded controls (..., intervals, controls)."""
+        values = applied / self.shares
+        return np.stack([control.level(values[..., c]) for c, control in enumerate(self.controls)], -1)
+
+    def ends_at(self, steps: float) -> Floats:
+        """The ends of the intervals in a run of another length."""
+        return np.round(np.asarray(self.ends) * (steps / self.steps))
+
+    def interval_of(self, updates: Floats, steps: float) -> NDArray[np.intp]:
+        return np.searchsorted(self.ends_at(steps)[:-1], updates, side="right")
+
+    def observe(self, curve: Curve, steps: float) -> Floats:
+        """(intervals, metrics) at the end of each interval, each row from the reports up to that step alone.
+
+        Where no report falls on the end, the latest one is carried there along the typical curve. So a run
+        may report at any rhythm, and a decision never changes after its interval has begun.
+        """
+        ends, typical = self.ends_at(steps), np.array(self.typical, dtype=np.float64)
+        observed = typical.copy()
+        for column, name in enumerate(self.metrics):
+            if name in curve.metric_names:
+                at, values = curve.series(name)
+                latest = np.searchsorted(at, ends, side="right") - 1
+                carried = values[latest] + (
+                    typical[:, column] - np.interp(at[latest], ends, typical[:, column])
+                )
+                known = (latest >= 0) & ((at[latest] >= ends[0]) | ~np.isfinite(carried))
+                observed[known, column] = carried[known]
+        observed[np.logical_or.accumulate(~np.isfinite(observed).all(1))] = np.nan
+        return observed
+
+    def check_reports(self, curve: Curve, steps: float) -> None:
+        """Refuse a run with other metrics. One that is only reported less often gets two intervals' grace."""
+        missing = [name for name in self.metrics if name not in curve.metric_names]
+        overdue = len(curve) > 1 and curve.last_step > self.ends_at(steps)[:2][-1]
+        if missing and curve.metric_names and (overdue or len(missing) == len(self.metrics)):
+            raise UsageError(
+                f"this policy reads the metrics {list(self.metrics)}, but the run has reported "
+                f"{curve.metric_names}: report {missing} too, from the first report on, or learn a new policy"
+            )
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Frame":
+        parts = {
+            "controls": [Control(**control) for control in stored["controls"]],
+            "objective": Objective(**stored["objective"]),
+        }
+        return cls(**{**stored, **parts})

@@ -1,0 +1,1 @@
+"""Learns a schedule for a training function from a budget of real runs: `ft.learn`."""

@@ -1,0 +1,112 @@
+"""The default recipe and the paper's, from the first real run to the answer."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from foretune.control.policy import Policy
+from foretune.errors import UsageError
+from foretune.forecasting.series import SeriesForecaster
+from foretune.learning.budget import divide
+from foretune.learning.corpus import frame_of, kind_of
+from foretune.learning.race import loss_of, race, winner
+from foretune.learning.rounds import Learner, Round
+from foretune.learning.runs import RealRuns, Request
+from foretune.records.trial import Config, State, Trial
+from foretune.schedules import Constant
+from foretune.study.study import Study
+
+PLAIN, LEARNED = "best plain schedule", "learned policy"
+
+
+@dataclass(frozen=True)
+class Learned:
+    """The result of `ft.learn`. docs/learn.md describes each field."""
+
+    policy: Policy
+    config: Config
+    picked: str
+    candidates: Mapping[str, Policy] = field(repr=False)
+    final: Mapping[str, Sequence[Trial]] = field(repr=False)
+    forecaster: SeriesForecaster | None = field(repr=False)
+    rounds: Sequence[Round] = field(repr=False)
+    study: Study = field(repr=False)
+
+    @property
+    def store(self) -> str | None:
+        return self.study.store
+
+    @property
+    def spent(self) -> dict[str, int]:
+        """The real runs of each stage that have ended."""
+        ended = (t for t in self.study.trials if "stage" in t.tags and t.state is not State.INTERRUPTED)
+        return dict(Counter(trial.tags["stage"] for trial in ended))
+
+
+def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
+    """Search plain schedules, learn a policy around the best, and let real runs choose between the two."""
+    study, budget = runs.study, divide(total, method, paper=False)
+    objective = study.objectives[0]
+
+    searched = runs.get("search", [Request()] * budget.search)
+    ranked = sorted(_complete(searched), key=lambda trial: loss_of(trial, objective))
+    leaders = {str(trial.number): trial for trial in ranked[: budget.heat[0]]}
+    heat = race(
+        runs, "heat", {name: Request(trial.config) for name, trial in leaders.items()}, budget.heat[1]
+    )
+    best = leaders[winner({name: [trial, *heat[name]] for name, trial in leaders.items()}, objective)]
+
+    plain = Policy.plain(frame_of(study, best, decays=True))
+    tried = [*searched, *(trial for trials in heat.values() for trial in trials)]
+    corpus = [t for t in tried if kind_of(study.space, t.config) == kind_of(study.space, best.config)]
+    learner = Learner(runs, best.config, plain, corpus)
+    learner.run_ppo(budget.ppo)
+    learner.run_simple(budget.rounds, budget.practice)
+
+    candidates = {PLAIN: plain, LEARNED: learner.policy}
+    final = race(
+        runs, "final", {name: Request(best.config, one) for name, one in candidates.items()}, budget.final
+    )
+    learner.note_real(final[LEARNED])
+    picked = winner(final, objective)
+    return Learned(
+        candidates[picked],
+        dict(best.config),
+        picked,
+        candidates,
+        final,
+        learner.forecaster,
+        learner.rounds,
+        study,
+    )
+
+
+def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, Any]) -> Learned:
+    """Fixed starting values and no base shape. PPO collects a corpus, and SimPLe goes on from it."""
+    study = runs.study
+    # One run at constant controls shows when the function reports, and what. If it goes bad, others are tried.
+    requests = [Request(dict(start), Constant())]
+    while (pilots := runs.get("pilot", requests))[-1].state is not State.COMPLETE and len(
+        requests
+    ) < total // 2:
+        requests.append(Request(None, Constant()))
+    pilot = _complete(pilots)[0]
+
+    budget = divide(total - len(pilots), method, paper=True)
+    learner = Learner(runs, pilot.config, Policy(frame_of(study, pilot, decays=False)), [pilot])
+    learner.run_ppo(budget.ppo)
+    learner.run_simple(budget.rounds, budget.practice)
+    policy = learner.policy
+    return Learned(
+        policy, dict(pilot.config), LEARNED, {LEARNED: policy}, {}, learner.forecaster, learner.rounds, study
+    )
+
+
+def _complete(trials: Sequence[Trial]) -> list[Trial]:
+    if complete := [trial for trial in trials if trial.state is State.COMPLETE]:
+        return complete
+    raise UsageError(
+        f"all of the first {len(trials)} runs diverged or failed (the last: {trials[-1].reason}): "
+        "mend the function or narrow the space, and call again"
+    )

@@ -1,0 +1,159 @@
+"""The two ways to improve a policy round by round: PPO on real runs, and SimPLe."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from foretune.control import ppo
+from foretune.control.policy import EVALUATION_TEMPERATURE, Policy
+from foretune.control.rewards import Rewards
+from foretune.control.training import Trainer, replay, simulate, with_network
+from foretune.forecasting.series import SeriesData, SeriesForecaster, new_encoder
+from foretune.learning.corpus import anchor_of, series_of, smooth_noise
+from foretune.learning.runs import RealRuns, Request
+from foretune.records.trial import Config, State, Trial
+
+_SIZES: dict[str, Any] = {"layers": 2, "width": 48, "heads": 4}
+_SIMULATED_RUNS = 128
+_REAL = ppo.Settings()
+_PRACTICE = ppo.Settings(updates=3, clip=0.2)  # simulated batches cost less than updates do
+_EXPLORATION = 2.0  # the size of smooth noise, in spreads
+
+
+@dataclass
+class Round:
+    """One improvement of the policy, and how that policy then did."""
+
+    runs: int  # the real runs that it learned from
+    statistics: ppo.Statistics
+    simulated: float | None = None  # the median final objective inside the forecaster
+    real: list[float] = field(default_factory=list)  # the same in real runs; NaN for a bad one
+
+
+class Learner:
+    """A policy, the real runs behind it, and the log of its rounds.
+
+    A policy with no anchor follows the paper: it explores by its own sampling and is paid in changes.
+    """
+
+    def __init__(self, runs: RealRuns, config: Config, policy: Policy, corpus: Sequence[Trial]) -> None:
+        self.runs, self.config, self.policy, self.corpus = runs, config, policy, list(corpus)
+        self.forecaster: SeriesForecaster | None = None
+        self.rounds: list[Round] = []
+        self._paper = policy.anchor is None
+
+    def note_real(self, trials: Sequence[Trial]) -> None:
+        """These runs followed the latest policy."""
+        if self.rounds:
+            self.rounds[-1].real += [t.values[0] if t.state is State.COMPLETE else np.nan for t in trials]
+
+    def _play(self, stage: str, policy: Policy, count: int) -> list[Trial]:
+        trials = self.runs.get(
+            stage, [Request(self.config, policy, s) for s in self.runs.seeds(stage, count)]
+        )
+        self.note_real(trials)
+        return trials
+
+    def _series(self, trials: Sequence[Trial]) -> SeriesData:
+        data = series_of(self.runs.study.space, self.policy.frame, trials)
+        assert data is not None  # the corpus holds the run that the frame was made from
+        return data
+
+    def _rewards(self) -> Rewards:
+        frame = self.policy.frame
+        observed = np.stack([frame.observe(trial.curve, frame.steps) for trial in self.corpus])
+        return Rewards.fit(frame, observed, changes=self._paper)
+
+    def run_ppo(self, batches: Sequence[int]) -> None:
+        """Model-free PPO. The updates are cheap and repeatable, so a resumed search just makes them again."""
+        trainer, playing = None, replace(self.policy, temperature=1.0)
+        for number, count in enumerate(batches, 1):
+            trials = self._play(f"PPO batch {number}", playing, count)
+            self.corpus += trials
+            if trainer is None:  # the scales of the network's inputs come from the first batch
+                encoder = new_encoder(self._series(self.corpus), seed=self.runs.study.seed, **_SIZES)
+                trainer = Trainer(with_network(playing, encoder), _REAL)
+            played = replay(playing, trials)
+            self.rounds.append(
+                Round(len(self.corpus), trainer.update(played, self._rewards()(played.observed)))
+            )
+            playing, self.policy = trainer.policy(1.0), trainer.policy(EVALUATION_TEMPERATURE)
+
+    def run_simple(self, batches: Sequence[int], practice: int) -> None:
+        """SimPLe: collect real runs, fit the forecaster, and improve the policy inside it."""
+        study, explored = self.runs.study, []
+        folders = {number: study.folder / f"round-{number}" for number in range(1, len(batches) + 1)}
+        done = max((n for n in folders if f"round {n}" in study.metadata and folders[n].exists()), default=0)
+        for number, count in enumerate(batches, 1):
+            stage, folder = f"round {number}", folders[number]
+            playing = replace(self.policy, temperature=1.0)
+            new = self._play(stage, playing, count) if self._paper else self._explore(stage, count)
+            explored += new
+            if number == done:
+                self.policy = Policy.load(folder / "policy")
+                self.forecaster = SeriesForecaster.load(folder / "forecaster")
+            elif number > done:
+                forecaster = self._fit(stage, new)
+                outcome = self._practise(stage, forecaster, explored, practice)
+                forecaster.save(folder / "forecaster")
+                self.policy.save(folder / "policy")
+                study.annotate(**{stage: outcome})  # last, for this marks the round as done
+                shutil.rmtree(study.folder / f"round-{number - 1}", ignore_errors=True)
+            self.corpus += new
+            stored = study.metadata[stage]
+            self.rounds.append(Round(len(self.corpus), ppo.Statistics(**stored["ppo"]), stored["simulated"]))
+
+    def _explore(self, stage: str, count: int) -> list[Trial]:
+        """Runs in pairs, which share a seed and stray from the policy in opposite directions."""
+        policy, generator = self.policy, self.runs.generator(stage)
+        assert policy.anchor is not None
+        straight = max(count // 8, 1) if self.rounds else 0
+        seeds, requests = self.runs.seeds(stage, count), []
+        while len(requests) < count - straight:
+            noise = _EXPLORATION * policy.spread * smooth_noise(policy.frame, generator)
+            for anchor in (policy.anchor + noise, policy.anchor - noise):
+                straying = replace(policy, anchor=anchor, temperature=EVALUATION_TEMPERATURE)
+                requests.append(Request(self.config, straying, seeds[len(requests) // 2]))
+        requests[count - straight :] = [
+            Request(self.config, policy, seed) for seed in seeds[count - straight :]
+        ]
+        trials = self.runs.get(stage, requests)
+        self.note_real(trials[count - straight :])
+        return trials
+
+    def _fit(self, stage: str, new: Sequence[Trial]) -> SeriesForecaster:
+        seed, progress = self.runs.seeds(stage, 1)[0], partial(self.runs.progress, f"{stage}: forecaster")
+        if self.forecaster is None:
+            data = self._series([*self.corpus, *new])
+            self.forecaster = SeriesForecaster.fit(
+                data, calibration=0, seed=seed, progress=progress, **_SIZES
+            )
+        else:
+            fresh = series_of(self.runs.study.space, self.policy.frame, new)
+            self.forecaster.refit(self._series(self.corpus), fresh, seed=seed, progress=progress)
+        return self.forecaster
+
+    def _practise(
+        self, stage: str, forecaster: SeriesForecaster, explored: Sequence[Trial], batches: int
+    ) -> dict[str, Any]:
+        policy, seed = self.policy, self.runs.seeds(stage, 1)[0]
+        if not self._paper:
+            # The forecaster is only trusted near real runs, so each round starts afresh from the best of them.
+            anchor = anchor_of(policy.frame, explored)
+            policy = replace(policy, anchor=policy.anchor if anchor is None else anchor)
+        if not self._paper or stage == "round 1":
+            policy = with_network(policy, forecaster.encoder)
+        trainer, progress = Trainer(policy, _PRACTICE), partial(self.runs.progress, f"{stage}: policy")
+        log = trainer.practise(
+            forecaster, self._rewards(), batches=batches, runs=_SIMULATED_RUNS, seed=seed, progress=progress
+        )
+        self.policy = trainer.policy(EVALUATION_TEMPERATURE)
+        # The paper's next real batch samples at temperature 1, and is to be compared with this.
+        judged = trainer.policy(1.0) if self._paper else self.policy
+        finals = simulate(judged, forecaster, 4 * _SIMULATED_RUNS, seed).observed[:, -1, 0]
+        sound = finals[np.isfinite(finals)]
+        return {"ppo": asdict(log[-1]), "simulated": float(np.median(sound)) if len(sound) else None}

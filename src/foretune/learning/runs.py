@@ -1,0 +1,111 @@
+"""Real runs by name: a run that the study already holds is never made again."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from foretune.errors import UsageError
+from foretune.records.protocols import Schedule
+from foretune.records.trial import Config, State, Trial
+from foretune.run import Run
+from foretune.study.dispatch import SpaceUsedUpError
+from foretune.study.study import Study
+
+Progress = Callable[[str, int, int], None]
+"""Takes the name of a stage, how much of it is done, and its size."""
+
+_POPULATION = 32
+_SAMPLED_TOGETHER = 8  # a sampler does best when it sees each result before it proposes again
+_ENDED = (State.COMPLETE, State.DIVERGED, State.FAILED)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run to make. The sampler picks a missing config, and the schedule defaults to linear decay."""
+
+    config: Config | None = None
+    schedule: Schedule | None = None
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class RealRuns:
+    study: Study
+    train: Callable[[Run], Any]
+    population: Callable[[Sequence[Run]], Any] | None = None
+    workers: int = 1
+    progress: Progress = lambda stage, done, total: None
+
+    def generator(self, stage: str) -> np.random.Generator:
+        """Each stage has its own random numbers, so that a resumed search draws the same."""
+        return np.random.default_rng([self.study.seed, zlib.crc32(stage.encode())])
+
+    def seeds(self, stage: str, count: int) -> list[int]:
+        return self.generator(f"{stage} seeds").integers(2**31, size=count).tolist()
+
+    def get(self, stage: str, requests: Sequence[Request]) -> list[Trial]:
+        """A trial for each request, in order. There are fewer only if the sampler has used the space up."""
+        ended = {
+            trial.tags["index"]: trial
+            for trial in self.study.trials[self.study.metadata.get("first trial", 0) :]
+            if trial.tags.get("stage") == stage and trial.state in _ENDED
+        }
+
+        def keep(trial: Trial) -> None:
+            if trial.state in _ENDED:
+                ended[trial.tags["index"]] = trial
+                self.progress(stage, len(ended), len(requests))
+            if complaint := flaw(self.study, trial):
+                raise UsageError(f"trial {trial.number} {complaint}")
+
+        for _ in range(3):  # a run whose worker dies is asked for again
+            asks = [
+                vars(request) | {"tags": {"stage": stage, "index": index}}
+                for index, request in enumerate(requests)
+                if index not in ended
+            ]
+            if asks:
+                self.progress(stage, len(ended), len(requests))
+                self._make(asks, keep)
+        if any(index not in ended and request.config for index, request in enumerate(requests)):
+            raise UsageError(
+                f"a run of '{stage}' lost its worker three times: look for a crash or a lack of memory"
+            )
+        return [ended[index] for index in range(len(requests)) if index in ended]
+
+    def _make(self, asks: list[dict[str, Any]], keep: Callable[[Trial], None]) -> None:
+        if self.population is None or self.workers > 1:
+            self.study.execute_all(self.train, asks, workers=self.workers, callback=keep)
+            return
+        asked = self._asked(asks)
+        while runs := list(islice(asked, _POPULATION if asks[0]["config"] else _SAMPLED_TOGETHER)):
+            try:
+                self.population(runs)
+            except BaseException:
+                for run in runs:
+                    self.study.interrupt(run)
+                raise
+            for trial in [self.study.tell(run) for run in runs]:
+                keep(trial)
+
+    def _asked(self, asks: list[dict[str, Any]]) -> Iterator[Run]:
+        try:
+            yield from (self.study.ask(**arguments) for arguments in asks)
+        except SpaceUsedUpError:
+            return
+
+
+def flaw(study: Study, trial: Trial) -> str | None:
+    """Why a policy could learn nothing from runs like this complete one."""
+    if trial.state is not State.COMPLETE:
+        return None
+    name, curve = study.objectives[0].name, trial.curve
+    if name not in curve.metric_names or not curve.series(name)[0][-1] > 0:
+        return f"did not report {name!r} during training: call run.report({{{name!r}: ...}}) once an epoch"
+    if unread := [live for live in study.space.live if live in trial.config.keys() - curve.control_names]:
+        return f"never applied {unread}: call run.bind(optimizer, model), or read run.controls"
+    return None
