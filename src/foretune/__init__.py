@@ -13,6 +13,9 @@ _MODULES = (
     "stoppers",
 )
 _HOMES = {
+    "forecast": "forecasting.answers.future",
+    "Future": "forecasting.answers.future",
+    "PretrainedForecaster": "forecasting.pretrained.model",
     "read_log": "logs.reading",
     "read_logs": "logs.reading",
     "write_pool": "logs.pool",

@@ -4,7 +4,11 @@ import sys
 
 import typer
 
+from foretune.cli.export import export
+from foretune.cli.fine_tune import fine_tune, pool
+from foretune.cli.forecast import forecast
 from foretune.cli.inspect import inspect
+from foretune.cli.show import show
 from foretune.errors import UsageError
 
 app = typer.Typer(
@@ -13,7 +17,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(forecast)
 app.command()(inspect)
+app.command()(fine_tune)
+app.command()(pool)
+app.command()(show)
+app.command()(export)
 
 
 @app.callback()

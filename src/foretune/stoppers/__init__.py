@@ -1,12 +1,32 @@
-"""Stoppers end runs that are not worth finishing."""
+"""Stoppers end runs that are not worth finishing. The study itself ends those that diverge."""
 
-from foretune.errors import UnknownNameError
+from foretune.errors import UnknownNameError, UsageError
 from foretune.records.protocols import Stopper
+from foretune.stoppers.cautious import Cautious
+from foretune.stoppers.halving import ASHA, Hyperband, Screen
+from foretune.stoppers.simple import Median, Patience
+
+__all__ = ["ASHA", "Cautious", "Hyperband", "Median", "Patience", "Screen", "make_stopper"]
+
+_KINDS: dict[str, type[Stopper] | None] = {
+    "auto": Cautious,
+    "cautious": Cautious,
+    "median": Median,
+    "asha": ASHA,
+    "hyperband": Hyperband,
+    "patience": Patience,
+    "screen": Screen,
+    "none": None,
+}
 
 
 def make_stopper(stopper: str | Stopper | None) -> Stopper | None:
-    if stopper in (None, "none", "auto"):
-        return None
-    if isinstance(stopper, Stopper):
-        return stopper
-    raise UnknownNameError(f"there is no stopper {stopper!r}")
+    """The stopper of that name, or the object itself. None stops nothing."""
+    if isinstance(stopper, str):
+        if stopper not in _KINDS:
+            raise UnknownNameError(f"there is no stopper {stopper!r}; choose from {', '.join(_KINDS)}")
+        kind = _KINDS[stopper]
+        return None if kind is None else kind()
+    if stopper is not None and (isinstance(stopper, type) or not hasattr(stopper, "reason_to_stop")):
+        raise UsageError(f"stopper= takes a name or an object such as ft.stoppers.ASHA(), not {stopper!r}")
+    return stopper

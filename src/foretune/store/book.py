@@ -1,10 +1,24 @@
 """A ledger and the journal behind it, kept in step. A study in memory has no journal."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from foretune.errors import UsageError
 from foretune.store.ledger import Event, Ledger
+
+MEMORY = ":memory:"
+
+
+def locate(store: str | os.PathLike[str] | None) -> str | None:
+    """An absolute path or a URL; None for a study in memory."""
+    if store is None or store == MEMORY:
+        return None
+    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        raise UsageError(f"store= takes a file's path, a postgresql:// URL or {MEMORY!r}, not {store!r}")
+    location = os.fspath(store).removeprefix("sqlite:///")
+    return location if "://" in location else os.path.abspath(os.path.expanduser(location))
 
 
 class Book:

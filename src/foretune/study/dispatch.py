@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -176,6 +176,30 @@ class Dispatcher:
             "died": died,
             "retry": retry,
         }
+
+    def _fits(self, config: Config) -> bool:
+        try:
+            self.search.space.check(config)
+        except UsageError:
+            return False
+        return True
+
+    def recall(self, choose: Callable[[], Iterable[int]]) -> None:
+        """Have the chosen trials run again to their ends, if the space still holds them."""
+        with self.book.writing(sync=True) as events:
+            numbers = [number for number in choose() if self._fits(self.ledger.trials[number].config)]
+            events.extend({"kind": "due", "trial": number, "protected": True} for number in numbers)
+
+    def withdraw_misfits(self) -> None:
+        """What waits to run must fit the space as it is now."""
+        ledger = self.ledger
+        configs = [config for config in ledger.queue if not self._fits(config)]
+        numbers = [number for number in ledger.due if not self._fits(ledger.trials[number].config)]
+        if configs or numbers:
+            self.book.write({"kind": "withdraw", "configs": configs, "trials": numbers})
+            log.warning(
+                f"{len(configs) + len(numbers)} waiting trials no longer fit the space, and will not run"
+            )
 
     def patrol(self) -> None:
         """Catch up with other processes, and mark the trials of dead ones interrupted."""

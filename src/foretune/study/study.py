@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from foretune.errors import UsageError
+from foretune.errors import UnknownNameError, UsageError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import Config, State, Trial
@@ -16,15 +16,18 @@ from foretune.samplers import make_sampler
 from foretune.space import Parameter, Space, pack, unpack
 from foretune.stoppers import make_stopper
 from foretune.store import checkpoints
-from foretune.store.book import Book
+from foretune.store.book import Book, locate
 from foretune.store.ledger import Event
-from foretune.study import outcome, places, settings
+from foretune.study import outcome, places, results, settings
 from foretune.study.attempt import Attempt
 from foretune.study.dispatch import Dispatcher, log, trial_seed
 from foretune.study.loop import Loop, Source, wrong_length
 from foretune.study.settings import Limits, Names, whole
-from foretune.study.supply import Supply
+from foretune.study.supply import Supply, reruns_of
 from foretune.study.worker import Function, Work
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class Study:
@@ -65,10 +68,10 @@ class Study:
             raise UsageError(f"name= takes a string that is not empty, not {name!r}")
         if space is not None:
             sampler = make_sampler(sampler, space, objectives or settings.read_objectives(True, None))
-        elif places.locate(store) is None:
+        elif locate(store) is None:
             raise UsageError("a study needs a space, as in Study({'x': ft.Float(0, 1)}), or a store= to open")
         is_unasked = store is None and steps is not None
-        self.store = places.locate(places.new_store() if is_unasked else store)
+        self.store = locate(places.new_store() if is_unasked else store)
         self._book = book = Book(self.store, name, create=space is not None)
         self._ledger = ledger = book.ledger
         self.name = name if book.journal is None else book.journal.name
@@ -93,25 +96,14 @@ class Study:
         self._folder = places.folder_of(self.store, ledger.settings["token"], folder)
         self._dispatcher = Dispatcher(book, self.space, self.sampler, self.stopper, self._folder, retries)
         self._dispatcher.patrol()
-        self._withdraw_misfits()
+        self._dispatcher.withdraw_misfits()
         if extend and self.steps != steps_before:
-            self.resume(
-                *(trial for trial in ledger.trials if trial.state is State.COMPLETE and self._saved(trial))
-            )
+            self._dispatcher.recall(lambda: [trial.number for trial in ledger.trials if self._extends(trial)])
 
-    def _saved(self, trial: Trial) -> bool:
-        return (self._folder / str(trial.number) / checkpoints.FILE).exists()
-
-    def _withdraw_misfits(self) -> None:
-        """What waits to run must fit the space as it is now."""
-        ledger = self._ledger
-        configs = [config for config in ledger.queue if not _fits(self.space, config)]
-        numbers = [number for number in ledger.due if not _fits(self.space, ledger.trials[number].config)]
-        if configs or numbers:
-            self._book.write({"kind": "withdraw", "configs": configs, "trials": numbers})
-            log.warning(
-                f"{len(configs) + len(numbers)} waiting trials no longer fit the space, and will not run"
-            )
+    def _extends(self, trial: Trial) -> bool:
+        return (
+            trial.state is State.COMPLETE and (self._folder / str(trial.number) / checkpoints.FILE).exists()
+        )
 
     @property
     def trials(self) -> list[Trial]:
@@ -124,6 +116,27 @@ class Study:
         """The best complete trial within the limits, by the first objective; None until there is one."""
         self._book.refresh()
         return self._ledger.best
+
+    @property
+    def front(self) -> list[Trial]:
+        """The Pareto front: complete trials within the limits that no other beats on every objective."""
+        self._book.refresh()
+        return results.front(self._ledger)
+
+    def importance(self, objective: str | None = None) -> dict[str, float]:
+        """Each parameter's share of the variation in an objective, by default the first, largest first."""
+        from foretune.importance import importance
+
+        names = self._dispatcher.names
+        if objective is not None and objective not in names:
+            raise UnknownNameError(f"{objective!r} is not an objective of this study; choose from {names}")
+        index = names.index(objective or names[0])
+        return importance(self.space, self.trials, index, self.objectives[index].sign)
+
+    def to_frame(self, *, curves: bool = False) -> "pl.DataFrame":
+        """A Polars table with a row for each trial, or with `curves` for each point of each curve."""
+        trials = self.trials
+        return results.point_table(trials) if curves else results.trial_table(self._ledger)
 
     @property
     def folder(self) -> Path:
@@ -283,6 +296,21 @@ class Study:
             )
         return self
 
+    def rerun(
+        self, function: Function, top: int = 3, seeds: int = 5, *, workers: int = 1
+    ) -> list[results.Reruns]:
+        """Run the `top` configs to the end on the same `seeds` fresh seeds. The best mean comes first.
+
+        Re-runs spend no budget, and those that exist are not repeated.
+        """
+        self._dispatcher.patrol()
+        leaders = results.ranked(self._ledger)[: whole("top", top, 1)]
+        if not leaders:
+            raise UsageError("no trial is complete, so there is nothing to re-run; call optimize first")
+        self._drive(function, reruns_of(self._dispatcher, leaders, whole("seeds", seeds, 1)), workers, None)
+        numbers = {trial.number for trial in leaders}
+        return [summary for summary in results.reruns(self._ledger) if summary.trial.number in numbers]
+
     def _work(self, function: Function) -> Work:
         return Work(function, self.objectives, self.space.live, self.steps, self.schedule)
 
@@ -320,11 +348,3 @@ def _checked_schedule(schedule: Schedule | None) -> Schedule | None:
     if schedule is not None and (isinstance(schedule, type) or not hasattr(schedule, "plan")):
         raise UsageError(f"schedule= takes a schedule, such as ft.schedules.Cosine(), not {schedule!r}")
     return schedule
-
-
-def _fits(space: Space, config: Config) -> bool:
-    try:
-        space.check(config)
-    except UsageError:
-        return False
-    return True

@@ -1,10 +1,12 @@
 """Decides whether a search starts another trial: by its budget, its time, and what is left of its space."""
 
 import time
+from collections.abc import Callable, Sequence
 
-from foretune.records.protocols import Stopper
+from foretune.records.trial import Trial
 from foretune.study.attempt import Attempt
-from foretune.study.dispatch import Dispatcher, SpaceUsedUpError, log
+from foretune.study.dispatch import Dispatcher, SpaceUsedUpError, log, trial_seed
+from foretune.study.results import RERUN_OF
 
 
 class Supply:
@@ -16,20 +18,26 @@ class Supply:
         self._budget = budget
         self._deadline = deadline
         self._seen_when_dry = -1
-        self._used_up = False
 
     def __call__(self) -> Attempt | None:
-        dispatcher = self._dispatcher
+        dispatcher, ledger = self._dispatcher, self._dispatcher.ledger
+        # A stopper that screens every trial names the ones to finish when all have been seen.
+        finalists = getattr(dispatcher.stopper, "finalists", None)
+        if time.monotonic() >= self._deadline:
+            if finalists is None:
+                return None
+            self._budget = 0
         # With idle workers this is asked after each report, and only a trial's end can change the answer.
-        if time.monotonic() >= self._deadline or len(dispatcher.ledger.changes) == self._seen_when_dry:
+        if len(ledger.changes) == self._seen_when_dry:
             return None
         attempt = self._start()
         if attempt is None:
             dispatcher.patrol()
-            self._recall_finalists(dispatcher.stopper)
+            if finalists is not None:
+                dispatcher.recall(lambda: [] if ledger.owners else finalists(dispatcher.search))
             attempt = self._start()
         if attempt is None:
-            self._seen_when_dry = len(dispatcher.ledger.changes)
+            self._seen_when_dry = len(ledger.changes)
         else:
             self.started += 1
         return attempt
@@ -38,16 +46,24 @@ class Supply:
         try:
             return self._dispatcher.start_next(self._budget)
         except SpaceUsedUpError as error:
-            if not self._used_up:
-                log.warning(str(error))
-            self._used_up = True
+            log.warning(str(error))
+            self._budget = 0  # from here on, only what is due again
             return None
 
-    def _recall_finalists(self, stopper: Stopper | None) -> None:
-        """A stopper that screens every trial first names the ones to finish when all have been seen."""
-        dispatcher, ledger = self._dispatcher, self._dispatcher.ledger
-        if stopper is not None and hasattr(stopper, "finalists"):
-            with dispatcher.book.writing(sync=True) as events:
-                if not ledger.owners and not ledger.due:
-                    numbers = stopper.finalists(dispatcher.search)
-                    events.extend({"kind": "due", "trial": number, "protected": True} for number in numbers)
+
+def reruns_of(dispatcher: Dispatcher, leaders: Sequence[Trial], seeds: int) -> Callable[[], Attempt | None]:
+    """The source of the re-runs that are missing, interrupted ones first."""
+    started = {
+        (trial.tags[RERUN_OF], trial.seed) for trial in dispatcher.ledger.trials if trial.origin == "rerun"
+    }
+    fresh = [trial_seed(~dispatcher.search.seed, index) for index in range(seeds)]
+    missing = ((trial, seed) for seed in fresh for trial in leaders if (trial.number, seed) not in started)
+
+    def source() -> Attempt | None:
+        if dispatcher.ledger.due and (attempt := dispatcher.start_next(budget=0)):
+            return attempt
+        for trial, seed in missing:
+            return dispatcher.start(trial.config, "rerun", seed, {RERUN_OF: trial.number})
+        return None
+
+    return source

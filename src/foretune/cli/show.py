@@ -1,0 +1,150 @@
+"""`foretune show`: what a stored study has found."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from foretune.cli.output import format_table, print_json, printable
+from foretune.errors import UsageError
+
+if TYPE_CHECKING:
+    from foretune.records.trial import Trial
+    from foretune.store.ledger import Ledger
+
+Store = Annotated[str, typer.Argument(help="A store's file, or a PostgreSQL URL.", show_default=False)]
+Name = Annotated[str | None, typer.Option(help="The study, where the store has several.")]
+
+
+def show(
+    store: Store,
+    name: Name = None,
+    top: Annotated[int, typer.Option(min=0, help="How many trials to list, from the best down.")] = 10,
+    trial: Annotated[int | None, typer.Option(help="Show this trial in full, with any traceback.")] = None,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="Add how much each parameter matters.")
+    ] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show a study's best trials, and how the others ended.
+
+    Example: foretune show runs.db --top 5 --importance
+    """
+    from foretune.store.reading import read_study
+
+    ledger = read_study(store, name)
+    if trial is not None:
+        _show_trial(ledger, trial, json)
+        return
+    summary = _summary(ledger, top, importance)
+    if json:
+        print_json(summary)
+    else:
+        print("\n\n".join(_paragraphs(summary)))
+
+
+def _show_trial(ledger: "Ledger", number: int, json: bool) -> None:
+    from foretune.study.results import as_data
+
+    if not 0 <= number < len(ledger.trials):
+        raise UsageError(f"there is no trial {number}; the study has {len(ledger.trials)}, counted from 0")
+    data, traceback = as_data(ledger, ledger.trials[number]), ledger.trials[number].traceback
+    if json:
+        print_json(data | {"traceback": traceback})
+        return
+    rows = [(key, _pairs(cell) if isinstance(cell, dict) else cell) for key, cell in data.items()]
+    print(format_table(("trial", str(number)), [row for row in rows[1:] if row[1] not in (None, "")]))
+    if traceback:
+        print("", *map(printable, traceback.splitlines()), sep="\n")
+
+
+def _summary(ledger: "Ledger", top: int, with_importance: bool) -> dict[str, Any]:
+    from foretune.space import Space
+    from foretune.study import results
+
+    def listed(trials: "list[Trial]") -> list[dict[str, Any]]:
+        return [results.as_data(ledger, trial) for trial in trials]
+
+    winners = results.ranked(ledger)
+    numbers = {trial.number for trial in winners}
+    others = [
+        trial for trial in reversed(ledger.trials) if trial.number not in numbers and trial.origin != "rerun"
+    ]
+    summary = {
+        "objectives": {one.name: "maximize" if one.maximize else "minimize" for one in ledger.objectives},
+        "steps": ledger.settings["steps"],
+        "trials": len(ledger.trials),
+        "states": dict(Counter(trial.state.value for trial in ledger.trials)),
+        "best": listed(winners[:1])[0] if winners else None,
+        "top": listed([*winners, *others][:top]),
+        "front": listed(results.front(ledger)) if len(ledger.objectives) > 1 else None,
+        "reruns": [
+            {
+                "trial": one.trial.number,
+                "mean": one.mean,
+                "std": one.std,
+                "seeds": len(one.values),
+                "lost": one.lost,
+            }
+            for one in results.reruns(ledger)
+        ],
+    }
+    if with_importance:
+        from foretune.importance import importance
+
+        space = Space.from_json(ledger.settings["space"])
+        summary["importance"] = importance(space, ledger.trials, 0, ledger.objectives[0].sign)
+    return summary
+
+
+def _paragraphs(summary: dict[str, Any]) -> list[str]:
+    aims = " and ".join(f"{direction} {name}" for name, direction in summary["objectives"].items())
+    states = ", ".join(f"{count} {state}" for state, count in summary["states"].items())
+    length = f", in runs of {summary['steps']} steps" if summary["steps"] else ""
+    paragraphs = [
+        printable(f"{summary['trials']} trials to {aims}{length}" + (f": {states}" if states else ""))
+    ]
+    if best := summary["best"]:
+        paragraphs.append(
+            printable(f"Best: trial {best['number']}, {_pairs(best['values'])}, {best['config']}")
+        )
+    else:
+        paragraphs.append("No trial is complete and within the limits, so there is no best yet.")
+    if summary["front"]:
+        paragraphs.append(f"Pareto front:\n{_trials(summary['front'])}")
+    if summary["top"]:
+        paragraphs.append(_trials(summary["top"]))
+    if reruns := summary["reruns"]:
+        rows = ([_short(cell) for cell in one.values()] for one in reruns)
+        paragraphs.append(f"On fresh seeds:\n{format_table(list(reruns[0]), rows)}")
+    if shares := summary.get("importance"):
+        paragraphs.append(
+            format_table(("parameter", "importance"), ((k, f"{v:.0%}") for k, v in shares.items()))
+        )
+    return paragraphs
+
+
+def _trials(trials: list[dict[str, Any]]) -> str:
+    objectives, parameters = (
+        list(dict.fromkeys(name for trial in trials for name in trial[part])) for part in ("values", "config")
+    )
+    rows = [
+        [
+            trial["number"],
+            trial["state"],
+            *(_short(trial["values"].get(name, "")) for name in objectives),
+            *(_short(trial["config"].get(name, "")) for name in parameters),
+            trial["reason"] or ("outside the limits" if trial["violation"] else ""),
+        ]
+        for trial in trials
+    ]
+    note = "reason" if any(row[-1] for row in rows) else ""
+    return format_table(["trial", "state", *objectives, *parameters, note], rows)
+
+
+def _short(cell: Any) -> str:
+    return repr(float(f"{cell:.5g}")) if isinstance(cell, float) else str(cell)
+
+
+def _pairs(named: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in named.items())
