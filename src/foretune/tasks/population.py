@@ -26,7 +26,6 @@ _CONTROLS = ("lr", "weight_decay", "momentum")
 _BLOCK = {"cpu": 32, "cuda": 1024}
 
 
-@torch.inference_mode()
 def train_together(
     runs: Sequence["Run"],
     layers: Sequence[Layers],
@@ -95,6 +94,7 @@ class _Models:
         self._parameters = [tensor[members] for tensor in self._parameters]
         self._velocities = [tensor[members] for tensor in self._velocities]
 
+    @torch.inference_mode()
     def train(self, inputs: Tensor, labels: Tensor, order: Tensor, controls: Tensor) -> None:
         """`torch.optim.SGD` on mean cross-entropy. `order` holds rows: (updates, members, examples)."""
         _, members, batch = order.shape

@@ -1,0 +1,128 @@
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import foretune as ft
+from foretune.tasks import TASK_NAMES, load_task
+from foretune.tasks.cifar import _jittered, wide_resnet
+from foretune.tasks.language_model import LanguageModel, _Dropout
+from foretune.tasks.tokens import END, SEPARATOR
+
+
+@pytest.fixture
+def short_task(tmp_path, sentences, pictures):
+    def load(name, size="small"):
+        lines = sentences(300)
+        if name == "cifar10":
+            (tmp_path / "data_batch_1.bin").write_bytes(pictures(40)[2])
+            (tmp_path / "test_batch.bin").write_bytes(pictures(10, 1)[2])
+        elif name == "en-de":
+            (tmp_path / "en.txt").write_text("\n".join(line[: 3 + n % 60] for n, line in enumerate(lines)))
+            (tmp_path / "de.txt").write_text(
+                "\n".join(line[: 3 + n % 50].upper() for n, line in enumerate(lines))
+            )
+        else:
+            (tmp_path / "text.txt").write_text("\n".join(lines * (1 if size == "small" else 4)))
+        return load_task(name, size, None if name == "mnist1d" else tmp_path, "cpu", steps=3, intervals=1)
+
+    return load
+
+
+class KeepsModel(ft.Run):
+    def bind(self, optimizer, model, **options):
+        self.model = model
+        return super().bind(optimizer, model, **options)
+
+
+def trained_weights(task, schedule, seed=0):
+    run = KeepsModel(task.start, live=list(task.space), steps=task.steps, schedule=schedule, seed=seed)
+    task.train(run)
+    return torch.nn.utils.parameters_to_vector(p.contiguous() for p in run.model.parameters()), run.curve
+
+
+@pytest.mark.parametrize("name", ["mnist1d", "ptb", "cifar10"])
+def test_each_control_changes_the_weights_in_the_middle_of_a_run(short_task, name):
+    task = short_task(name)
+    still = trained_weights(task, ft.schedules.Constant())[0]
+    assert torch.equal(still, trained_weights(task, ft.schedules.Constant())[0])
+    assert not torch.equal(still, trained_weights(task, ft.schedules.Constant(), seed=1)[0])
+    assert len(task.space) == (11 if name == "ptb" else 3)
+    for control, value in task.start.items():
+        changed = value * (0.5 if control == "momentum" else 4)
+        moved, curve = trained_weights(task, ft.schedules.Table([1, 2], **{control: [value, changed]}))
+        assert not torch.equal(moved, still), control
+        assert curve.last(control) == pytest.approx((2 * value + changed) / 3)
+
+
+@pytest.mark.parametrize("name", TASK_NAMES)
+def test_a_task_runs_in_a_study_and_keeps_its_test_score_apart(short_task, name):
+    task = pickle.loads(pickle.dumps(short_task(name)))
+    study = ft.Study(task.space, maximize=task.objective.name, steps=task.steps, store=":memory:")
+    trained = study.ask(config=task.human_config, schedule=task.human_schedule, seed=1)
+    tested = study.ask(config=task.human_config, schedule=task.human_schedule, seed=1)
+    assert task.train(trained) is None
+    assert 0 <= task.test(tested) <= 1
+    first, second = study.tell(trained), study.tell(tested)
+    assert (first.state, first.curve.metric_names) == ("complete", list(task.metrics))
+    assert first.curve == second.curve
+    ft.Space(task.space).check(task.start)
+
+
+@pytest.mark.parametrize("name", TASK_NAMES)
+def test_the_papers_size_trains(short_task, name):
+    task = short_task(name, "paper")
+    training = task.train.__self__
+    if name == "cifar10":  # the full networks take minutes here; their size is checked below
+        training = replace(training, size=replace(training.size, widening=1, batch=4, measured=(4, 4)))
+    elif name != "mnist1d":
+        training = replace(
+            training, size=replace(training.size, network=(6, 16, 2, 16), batch=2, measured=(2, 2, 2))
+        )
+    run = ft.Run(task.human_config, live=list(task.space), steps=task.steps, schedule=task.human_schedule)
+    assert 0 <= training.test(run) <= 1
+    before, after = run.curve.series("train_loss")[1]
+    assert after != before
+
+
+def test_the_wide_resnet_has_its_published_size():
+    with torch.device("meta"):
+        assert round(sum(p.numel() for p in wide_resnet(28, 10).parameters()), -5) == 36_500_000
+
+
+def test_jitter_moves_and_mirrors_whole_images():
+    image = torch.arange(48, dtype=torch.uint8).view(4, 4, 3)
+    padded = np.pad(image, ((1, 1), (1, 1), (0, 0)), constant_values=120)
+    crops = [padded[row : row + 4, column : column + 4] for row, column in np.ndindex(3, 3)]
+    torch.manual_seed(0)
+    seen = {each.numpy().tobytes() for each in _jittered(image.expand(500, 4, 4, 3), 1)}
+    assert seen == {each.tobytes() for crop in crops for each in (crop, crop[:, ::-1])}
+
+
+def test_only_the_output_of_a_pair_is_scored(short_task):
+    training = short_task("en-de").train.__self__
+    rows = training.tokens()["train"]
+    expected = []
+    for row in rows.tolist():
+        output = row[row.index(SEPARATOR) + 1 :]
+        expected += output[: output.index(END) + 1] if END in output else output
+    assert training._batch(rows)[1].tolist() == expected
+    english = {token for row in rows.tolist() for token in row[: row.index(SEPARATOR)]}
+    assert len(english & set(expected)) == 1  # the space
+
+
+def test_the_language_model_cannot_see_ahead():
+    model, tokens = LanguageModel(9, 8, 3, 8, 2, 8), torch.arange(8)[None]
+    changed = torch.cat([tokens[:, :5], tokens[:, 5:] + 1], 1)
+    same = (model(tokens) == model(changed)).all(1)
+    assert same.tolist() == [True] * 5 + [False] * 3
+
+
+@pytest.mark.parametrize("share", [0.01, 0.3, 0.9])
+def test_the_quick_dropout_drops_its_share_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    output = _Dropout(share)(torch.ones(100_000, 4))
+    assert (output == 0).float().mean(0).tolist() == pytest.approx([share] * 4, abs=0.005)
+    assert output.max() == pytest.approx(1 / (1 - share))
