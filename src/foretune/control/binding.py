@@ -3,7 +3,7 @@
 import json
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from torch import nn
@@ -19,6 +19,14 @@ _SHORTEST_CHUNK, _LONGEST_CHUNK = 32, 2048  # updates planned at a time
 _STATE_KEY = "foretune"
 _STATE_VERSION = 1
 _BOUND: "weakref.WeakKeyDictionary[Optimizer, weakref.ref[Binding]]" = weakref.WeakKeyDictionary()
+
+
+class Passenger(Protocol):
+    """Something whose plain-data state is saved and loaded with the optimiser's."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...
 
 
 class Binding:
@@ -39,13 +47,13 @@ class Binding:
         targets: Mapping[str, Target] | None = None,
         steps: float | None = None,
     ) -> None:
-        self._optimizer = optimizer = checked_optimizer(optimizer)
+        self.optimizer = optimizer = checked_optimizer(optimizer)
         if model is not None and not isinstance(model, nn.Module):
             raise UsageError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-        if optimizer in _BOUND and (earlier := _BOUND[optimizer]()):
-            earlier.release()
+        unbind(optimizer)
         configured: Mapping[str, float | None] = names if isinstance(names, Mapping) else dict.fromkeys(names)
         self.step, self._steps = step, steps
+        self.passenger: Passenger | None = None
         self._in_groups, self._in_model = _locate(optimizer, model, configured, targets or {})
         self._rate = None
         if "lr" in configured and "lr" not in self._in_model:
@@ -180,6 +188,8 @@ class Binding:
         """Saved groups hold scaled values, so the ratios and own rates go with them, as plain text."""
         controls = {name: control.state() for name, control in self._stateful().items()}
         note = {"version": _STATE_VERSION, "controls": controls, "last_moving": self._last_moving}
+        if self.passenger:
+            note["passenger"] = self.passenger.state()
         state["param_groups"][0][_STATE_KEY] = json.dumps(note)
 
     def _before_load(self, *_: Any) -> None:
@@ -187,16 +197,20 @@ class Binding:
             self._rate.notice_writes()
 
     def _after_load(self, _: Optimizer) -> None:
+        carried = loaded_passenger(self.optimizer)
         self._adopt_state(resumed=False)
         if self._rate:
             self._rate.show(self._rate.shown())  # the loaded rate is no outside write
+        if self.passenger and carried:
+            self.passenger.restore(carried)
         self._set_optimizer()
         if self._rate:
             self._rate.hand_back()
 
     def _adopt_state(self, resumed: bool) -> None:
-        note = json.loads(self._optimizer.param_groups[0].pop(_STATE_KEY, "{}"))
-        if note.get("version") != _STATE_VERSION:
+        note = _loaded_note(self.optimizer)
+        self.optimizer.param_groups[0].pop(_STATE_KEY, None)
+        if not note:
             return
         self._last_moving = note["last_moving"]
         for name, control in self._stateful().items():
@@ -204,6 +218,26 @@ class Binding:
             # Once bound, the current ratios win; only the progress of the user's own shape is taken over.
             if state and (resumed or (name == "lr" and state[-1])):
                 control.restore(state)
+
+
+def unbind(optimizer: Optimizer) -> None:
+    """End any earlier binding, so that the rate which it had decayed is not mistaken for the user's peak."""
+    if optimizer in _BOUND and (earlier := _BOUND.pop(optimizer)()):
+        earlier.release()
+        if earlier._rate:
+            earlier._rate.undo()
+
+
+def loaded_passenger(optimizer: Optimizer) -> dict[str, Any] | None:
+    """What a passenger saved, if the optimiser's state was loaded and no binding has taken it over yet."""
+    return _loaded_note(optimizer).get("passenger")
+
+
+def _loaded_note(optimizer: Optimizer) -> dict[str, Any]:
+    note = json.loads(optimizer.param_groups[0].get(_STATE_KEY, "{}"))
+    if note and note["version"] > _STATE_VERSION:
+        raise UsageError("this optimiser's state was saved under a newer foretune: upgrade to go on from it")
+    return note
 
 
 def checked_optimizer(optimizer: Any) -> Optimizer:

@@ -126,6 +126,11 @@ class BoundRate:
         self._schedulers, self._originals = [], []
         self.hand_back()
 
+    def undo(self) -> None:
+        """Put the user's own rates back, unless they have set others since."""
+        if self._read_all() == self._shown:
+            self.show(list(self.own))
+
     def _read_all(self) -> list[float]:
         return [self._cells.read(index) for index in range(len(self._optimizer.param_groups))]
 
