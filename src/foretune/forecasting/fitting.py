@@ -1,6 +1,7 @@
 """The training loop of every forecaster: AdamW, warm-up and linear decay, clipping, early stopping."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ class Training:
     clip: float = 1.0
     checks: int = 20  # how many times the held-out loss is measured
     patience: int | None = None  # checks without a new best before training ends
+    seconds: float | None = None  # the schedule is squeezed into this time if the updates would take longer
 
     def __post_init__(self) -> None:
         if self.updates < 0 or not self.rate > 0:
@@ -29,9 +31,13 @@ class Training:
                 f"updates must be 0 or more and rate above 0, not {self.updates} and {self.rate}"
             )
 
-    def rate_at(self, update: int) -> float:
-        rise = (update + 1) / max(self.warmup * self.updates, 1)
-        return self.rate * min(rise, 1, (1 - update / self.updates) / (1 - self.warmup))
+    def share(self, done: int, elapsed: float) -> float:
+        """How much of the training is over."""
+        return max(done / self.updates, elapsed / self.seconds if self.seconds else 0) if self.updates else 1
+
+    def rate_at(self, share: float) -> float:
+        rise = (share + 1 / self.updates) / max(self.warmup, 1 / self.updates)
+        return self.rate * min(rise, 1, (1 - share) / (1 - self.warmup))
 
 
 @dataclass
@@ -56,36 +62,38 @@ def train(
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-    every = math.ceil(training.updates / training.checks)
     history, lowest, best = History(), math.inf, None
-    module.train()
-    for done in range(1, training.updates + 1):
+    began, checks, stale = time.monotonic(), 0, 0
+    while True:
+        done = len(history.losses)
+        share = min(training.share(done, time.monotonic() - began), 1)
+        if validate and share * training.checks >= checks:  # the weights that it began with compete too
+            module.eval()
+            with torch.no_grad():
+                history.held_out[done] = score = validate()
+            checks, stale = math.floor(share * training.checks) + 1, stale + 1
+            if score < lowest:
+                lowest, history.kept, stale = score, done, 0
+                best = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+        if share == 1 or stale == training.patience:
+            break
+        if progress and done:
+            progress(round(share * training.updates), training.updates)
+        module.train()
         for group in optimizer.param_groups:
-            group["lr"] = training.rate_at(done - 1)
+            group["lr"] = training.rate_at(share)
         optimizer.zero_grad()
         with torch.enable_grad():
-            value = loss(done - 1)
+            value = loss(done)
             value.backward()
         if nn.utils.clip_grad_norm_(parameters, training.clip, foreach=True).isfinite():
             optimizer.step()  # one bad batch must not poison the weights
         history.losses.append(value.item())
-        if progress:
-            progress(done, training.updates)
-        if validate and (done % every == 0 or done == training.updates):
-            module.eval()
-            with torch.no_grad():
-                history.held_out[done] = score = validate()
-            module.train()
-            if score < lowest:
-                lowest, history.kept = score, done
-                best = {name: tensor.clone() for name, tensor in module.state_dict().items()}
-            elif training.patience and done - history.kept >= training.patience * every:
-                break
     if best is None:
         history.kept = len(history.losses)
     else:
         module.load_state_dict(best)
-    if progress and len(history.losses) < training.updates:
+    if progress:
         progress(training.updates, training.updates)
     module.zero_grad()
     module.eval()
