@@ -4,10 +4,12 @@ import sys
 
 import typer
 
+from foretune.cli.demo import demo
 from foretune.cli.export import export
 from foretune.cli.fine_tune import fine_tune, pool
 from foretune.cli.forecast import forecast
 from foretune.cli.inspect import inspect
+from foretune.cli.learn import learn
 from foretune.cli.show import show
 from foretune.errors import UsageError
 
@@ -18,6 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(forecast)
+app.command()(demo)
+app.command()(learn)
 app.command()(inspect)
 app.command()(fine_tune)
 app.command()(pool)

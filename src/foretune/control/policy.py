@@ -27,7 +27,7 @@ _REMEMBERED = 8192  # decisions
 class Policy:
     """A `Schedule` with its own starting values. `ft.learn` makes one, and `ft.steer(policy=)` applies it.
 
-    An action's logit is the network's plus a prior's. The prior is flat, or else prefers the action that lands
+    An action's logit is the network's plus a prior's. The prior is flat, or prefers actions that land
     within `spread` of the `anchor`, a path of levels (intervals, controls) that did well in real runs.
 
     Decisions depend on the curve and the run's seed alone, so one policy serves many runs, and a resumed run
@@ -174,4 +174,5 @@ class Policy:
 
     def __repr__(self) -> str:
         start = ", ".join(f"{name}={value:.3g}" for name, value in self.start.items())
-        return f"Policy(from {start}; {len(self.frame.ends)} decisions in {self.steps} steps on {list(self.metrics)})"
+        decisions = f"{len(self.frame.ends)} decisions in {self.steps} steps"
+        return f"Policy(from {start}; {decisions}; reads {list(self.metrics)})"

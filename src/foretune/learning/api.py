@@ -37,9 +37,9 @@ def learn(
     progress: Progress | None = None,
     job: str | None = None,
 ) -> Learned:
-    """Learn a schedule of the live parameters, and the best static ones, from at most `runs` calls of `train`.
+    """Learn a schedule of the live parameters, and the static ones, from at most `runs` calls of `train`.
 
-    The same call with the same `store` goes on where it was interrupted. docs/learn.md describes each argument.
+    With the same `store`, the same call goes on where it was interrupted. docs/learn.md has the arguments.
     """
     space = Space(space)
     runs, workers = whole("runs", runs, FEWEST_RUNS), whole("workers", workers, 1)

@@ -22,7 +22,7 @@ _OF_TEST = re.compile(r"(?<![a-z])test", re.IGNORECASE)
 
 
 def frame_of(study: Study, trial: Trial, decays: bool) -> Frame:
-    """The frame around a complete run with a plain schedule. Decisions fall on its reports of the objective."""
+    """The frame around a complete run with a plain schedule. Decisions fall on its reports."""
     curve, objective, space = trial.curve, study.objectives[0], study.space
     assert study.steps is not None
     ends = np.unique(curve.series(objective.name)[0])
@@ -65,7 +65,7 @@ def _static(space: Space, config: Config) -> list[float]:
 
 
 def kind_of(space: Space, config: Config) -> dict[str, object]:
-    """The choices of a config, and which other parameters are active. Only runs of one kind are comparable."""
+    """The choices of a config, and which other parameters are active. Runs of one kind are comparable."""
     return {
         name: value if isinstance(space.parameters[name], Choice) else ... for name, value in config.items()
     }

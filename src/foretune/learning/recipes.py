@@ -85,7 +85,7 @@ def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
 def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, Any]) -> Learned:
     """Fixed starting values and no base shape. PPO collects a corpus, and SimPLe goes on from it."""
     study = runs.study
-    # One run at constant controls shows when the function reports, and what. If it goes bad, others are tried.
+    # One run at constant controls shows when the function reports, and what. If it goes bad, try others.
     requests = [Request(dict(start), Constant())]
     while (pilots := runs.get("pilot", requests))[-1].state is not State.COMPLETE and len(
         requests

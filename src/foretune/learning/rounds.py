@@ -142,7 +142,7 @@ class Learner:
     ) -> dict[str, Any]:
         policy, seed = self.policy, self.runs.seeds(stage, 1)[0]
         if not self._paper:
-            # The forecaster is only trusted near real runs, so each round starts afresh from the best of them.
+            # The forecaster is only trusted near real runs, so each round starts again from the best.
             anchor = anchor_of(policy.frame, explored)
             policy = replace(policy, anchor=policy.anchor if anchor is None else anchor)
         if not self._paper or stage == "round 1":

@@ -1,0 +1,159 @@
+"""`foretune learn`: learn a schedule for a built-in task or for a training function."""
+
+import importlib
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from foretune.cli.output import format_table, print_json, printable, progress_bar
+from foretune.errors import UsageError
+
+_TASK, _FUNCTION = "For a built-in task", "For a function"
+
+
+class Method(StrEnum):
+    SIMPLE = "simple"
+    PPO = "ppo"
+
+
+def learn(
+    target: Annotated[str, typer.Argument(help="mnist1d, ptb, cifar10, lm1b, en-de, or file.py:function.")],
+    runs: Annotated[int, typer.Option(help="Real runs in all, the fresh ones of the check included.")] = 256,
+    method: Annotated[
+        Method, typer.Option(help="Train the policy in a forecaster, or on real runs.")
+    ] = Method.SIMPLE,
+    paper: Annotated[bool, typer.Option("--paper", help="Follow the paper's recipe.")] = False,
+    seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same search.")] = 0,
+    check: Annotated[
+        int | None,
+        typer.Option(min=0, help="Fresh seeds for each schedule.", show_default="an eighth of the runs"),
+    ] = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes for real runs.")] = 1,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results.", show_default="named after the options")
+    ] = None,
+    store: Annotated[
+        str | None, typer.Option(help="Where real runs are kept.", show_default="OUT/runs.db")
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(help="small (the default) or paper.", rich_help_panel=_TASK)
+    ] = None,
+    data: Annotated[Path | None, typer.Option(help="The data set's folder.", rich_help_panel=_TASK)] = None,
+    device: Annotated[str | None, typer.Option(help="cpu or cuda.", rich_help_panel=_TASK)] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Optimiser updates in a run.")] = None,
+    minimize: Annotated[
+        str | None, typer.Option(help="The metric to lower.", rich_help_panel=_FUNCTION)
+    ] = None,
+    maximize: Annotated[
+        str | None, typer.Option(help="The metric to raise.", rich_help_panel=_FUNCTION)
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Learn a schedule from real runs, check it on fresh ones, and write the policy and a report.
+
+    A function's file defines `space`, and may define `steps` and `minimize` or `maximize`.
+    After an interruption, the same command goes on from the last finished run.
+
+    Example: foretune learn mnist1d --runs 512
+
+    Example: foretune learn train.py:train --minimize val_loss --steps 12000 --runs 64
+    """
+    from foretune.learning import builtin, job
+    from foretune.tasks import load_task
+
+    is_function = ":" in target or target.endswith(".py")
+    foreign = (
+        {"size": size, "data": data, "device": device}
+        if is_function
+        else {"minimize": minimize, "maximize": maximize}
+    )
+    for option, value in foreign.items():
+        if value is not None:
+            raise UsageError(f"--{option} does not apply to {target}: leave it out")
+    words = [Path(target).name, size, steps, "paper" if paper else None, method, runs, f"seed{seed}"]
+    out = out or Path("foretune-" + re.sub(r"\W+", "-", "-".join(str(word) for word in words if word)))
+
+    # What the user's code prints must not spoil the JSON.
+    with stages() as progress, redirect_stdout(sys.stderr if as_json else sys.stdout):
+        options = job.Options(out, store, runs, check, seed, method.value, paper, workers, progress)
+        if is_function:
+            train, problem = _load(target, steps, minimize, maximize)
+            summary = job.run_function(target, train, problem, options)
+        else:
+            holdout = builtin.PAPER_HOLDOUT if paper else None
+            task = load_task(target, size or "small", data, device, holdout=holdout, steps=steps)
+            summary = job.run_task(task, options)
+    (print_json if as_json else print_summary)(summary)
+
+
+def _load(
+    target: str, steps: int | None, minimize: str | None, maximize: str | None
+) -> tuple[Any, dict[str, Any]]:
+    file, name = (target, "train") if target.endswith(".py") else target.rsplit(":", 1)
+    path = Path(file).resolve()
+    if not (path.is_file() and path.suffix == ".py"):
+        raise UsageError(f"there is no Python file {file}: give a function as file.py:train")
+    sys.path.insert(0, str(path.parent))  # as when the file is run; workers import it from there too
+    try:
+        names = vars(importlib.import_module(path.stem))
+    except Exception as error:
+        raise UsageError(f"cannot load {file}: {type(error).__name__}: {error}") from error
+    if Path(names.get("__file__") or "").resolve() != path:
+        raise UsageError(f"{file} has the name of another module, {path.stem}: rename it")
+    if not callable(names.get(name)):
+        raise UsageError(f"{file} has no function {name!r}: name the one that takes a run")
+    problem = {
+        key: names.get(key, names.get(key.upper())) for key in ("space", "steps", "minimize", "maximize")
+    }
+    problem = {key: None if callable(value) else value for key, value in problem.items()}  # scipy's minimize
+    if minimize or maximize:
+        problem |= {"minimize": minimize, "maximize": maximize}
+    problem["steps"] = steps or problem["steps"]
+    if problem["space"] is None:
+        raise UsageError(
+            f"{file} defines no `space`: add space = {{'lr': ft.Float(1e-5, 1, log=True, live=True)}}"
+        )
+    if problem["steps"] is None:
+        raise UsageError(
+            f"the number of updates in a run is not known: pass --steps, or define `steps` in {file}"
+        )
+    if (problem["minimize"] is None) == (problem["maximize"] is None):
+        raise UsageError("name one reported metric to aim at, with --minimize or --maximize")
+    return names[name], problem
+
+
+@contextmanager
+def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for the current stage on a terminal. With `announce`, each stage also leaves a line behind."""
+    with ExitStack() as stack:
+        bars: dict[str, Callable[[float], None]] = {}
+
+        def progress(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                stack.close()
+                bars.clear()
+                if announce:
+                    print(
+                        f"{stage} ({total} {'updates' if ':' in stage else 'real runs'})",
+                        file=sys.stderr,
+                        flush=True,
+                    )
+                bars[stage] = stack.enter_context(progress_bar(stage, total))
+            bars[stage](done)
+
+        yield progress
+
+
+def print_summary(summary: Mapping[str, Any]) -> None:
+    from foretune.learning.report import headline, score_table
+
+    print("\n".join(map(printable, headline(summary))))
+    if (scores := score_table(summary)).rows:
+        print("\n" + format_table(scores.header, scores.rows))
+    print("\n" + format_table(("wrote", "to"), [*summary["files"].items(), ("runs", summary["store"])]))
