@@ -46,7 +46,10 @@ def gather(folder: Path, out: Path) -> None:
     for split in corpus.SPLITS:
         chosen = [records for records in tasks if recipes.split_of(records[0].task) == split]
         corpus.save(records := corpus.join(chosen), out / f"zoo-{split}.npz", bits=workers.BITS)
-        print(f"{out / f'zoo-{split}.npz'}: {len(records)} runs of {len(chosen)} tasks", flush=True)
+        print(
+            f"{out / f'zoo-{split}.npz'}: {len(records)} runs of {len({run.task for run in records})} tasks",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -53,6 +53,7 @@ def usual_controls(recipe: Recipe) -> dict[str, float]:
         rate = (0.25 if recipe.norm == "none" else 0.6) * (1 - momentum)
     else:
         rate = 3e-3 if recipe.norm == "none" else 5e-3
+    rate *= 1.6 if recipe.goal == "next token" else 1
     rate *= (recipe.batch / 64) ** 0.3 * (2000 / recipe.steps) ** 0.2
     return {"lr": rate, "weight_decay": 0, "momentum": momentum, "dropout": 0}
 
@@ -68,6 +69,10 @@ def _member(rng: np.random.Generator, recipe: Recipe, shape: str, wild: float = 
     if rng.random() < 0.75:
         limits = {"adamw": (3e-3, 1), "adam": (1e-6, 2e-3), "rmsprop": (1e-6, 2e-3)}
         start["weight_decay"] = log_uniform(rng, *limits.get(recipe.optimizer, (1e-5, 1e-2)))
+        if recipe.optimizer not in ("adam", "rmsprop") and rng.random() < 0.45:
+            # Large runs forget their weights several times over. A short one needs a stronger decay for that.
+            speed = start["lr"] / (1 if recipe.optimizer == "adamw" else 1 - start["momentum"])
+            start["weight_decay"] = min(log_uniform(rng, 1, 25) / (speed * recipe.steps), 3)
     if recipe.dropout:
         start["dropout"] = one_of(rng, 0, 0.05, 0.1, 0.1, 0.2, rng.uniform(0, 0.6))
     controls = {name: np.full(recipe.steps, float(value)) for name, value in start.items()}

@@ -16,7 +16,8 @@ from pretraining.zoo.recipes import Size
 
 BITS = 13  # a relative error of 0.006%, far below the noise of any run
 TASK_SECONDS = {"small": 40, "large": 150}
-MOST_RESERVED_BYTES = 20 * 2**30
+MOST_RESERVED_BYTES = 28 * 2**30
+MOST_FAILURES = 3  # in a row, after which the way of using the GPU is taken to be at fault
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,26 @@ def work_on_cpu(job: Job, worker: int, workers: int) -> None:
 
 
 def work_on_gpu(job: Job, streams: int, graphs: bool) -> None:
-    """One process, because processes share a GPU only by turns. An error ends it: CUDA does not recover."""
+    """One process, because processes share a GPU only by turns."""
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # or streams beyond the eighth share their queues
     torch.set_num_threads(1)
     torch.set_float32_matmul_precision("high")
     device, numbers = torch.device("cuda"), _unfinished(job, "large", job.first, 1)
+    failures = 0
 
     def tasks() -> Iterator[bool]:
+        nonlocal failures
         while (number := next(numbers, None)) is not None:
             if torch.cuda.memory_reserved() > MOST_RESERVED_BYTES:
                 torch.cuda.empty_cache()  # nothing else frees the pools of finished graphs
-            yield from _task(job, "large", number, device, graphs)
+            try:
+                yield from _task(job, "large", number, device, graphs)
+                failures = 0
+            except Exception:
+                if (failures := failures + 1) == MOST_FAILURES:
+                    raise
+                traceback.print_exc()
+                torch.rand(1, device=device).item()  # ends the process if CUDA has not recovered
 
     busy = {torch.cuda.Stream(): tasks() for _ in range(streams)}
     waits = dict.fromkeys(busy, False)
