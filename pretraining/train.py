@@ -72,12 +72,16 @@ def main() -> None:
         print(f"{args.out} is already trained for {spent:.0f} seconds")
         return
     source = args.out / "weights" if spent else args.start
-    network = (PretrainedForecaster.load(source).network if source else Network(Size(*args.size))).to(args.device)
+    network = (PretrainedForecaster.load(source).network if source else Network(Size(*args.size))).to(
+        args.device
+    )
     dice = Dice.seeded(args.seed + round(spent), args.device)
     loss = mixed_loss(network, library_of(read(args.corpora), args.device), dice, args.batch, args.real_share)
     dev = read(args.dev)
     checks = {
-        name: held_out_loss(network, library_of([r for r in dev if r.collection == name], args.device), dice, args.batch, 4)
+        name: held_out_loss(
+            network, library_of([r for r in dev if r.collection == name], args.device), dice, args.batch, 4
+        )
         for name in sorted({record.collection for record in dev})
     }
     if args.compile:
@@ -105,7 +109,9 @@ def main() -> None:
     losses = train(network, loss, training, progress=progress).losses
     checkpoint(args.seconds)
     tenths = [round(float(np.nanmean(part)), 3) for part in np.array_split(losses, 10)]
-    print(f"{len(losses)} updates of {args.batch}, {np.isnan(losses).sum()} not finite; loss by tenths: {tenths}")
+    print(
+        f"{len(losses)} updates of {args.batch}, {np.isnan(losses).sum()} not finite; loss by tenths: {tenths}"
+    )
 
 
 if __name__ == "__main__":

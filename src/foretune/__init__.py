@@ -36,6 +36,7 @@ _HOMES = {
     "Study": "study",
     "Trial": "records.trial",
     "UsageError": "errors",
+    "PretrainedForecaster": "forecasting.pretrained.model",
     "load_task": "tasks",
     "steer": "steering",
 }

@@ -27,17 +27,23 @@ class _Column:
 
     __slots__ = ("rows", "values")
 
-    def __init__(self, rows: bytes = b"", values: bytes = b"") -> None:
-        self.rows = array("q", rows)
-        self.values = array("d", values)
+    def __init__(self, rows: Any = None, values: Any = None) -> None:
+        # NumPy's arrays, so that reading a large log copies nothing, until `Curve.append` needs them to grow.
+        self.rows = array("q") if rows is None else rows
+        self.values = array("d") if values is None else values
+
+    def growable(self) -> "_Column":
+        return _Column(array("q", self.rows.tobytes()), array("d", self.values.tobytes()))
 
     @classmethod
-    def of(cls, name: str, cells: Any, length: int) -> "_Column":
+    def of(cls, name: str, cells: Any, every_row: NDArray[np.int64]) -> "_Column":
         values, present = _cells(name, cells)
-        if len(values) != length:
+        if len(values) != (length := len(every_row)):
             raise UsageError(f"{name!r} has {len(values)} values for {length} steps: give one for each step")
+        if present.all():
+            return cls(every_row, values.copy() if values.flags.writeable else values)
         rows = np.flatnonzero(present).astype(np.int64, copy=False)
-        return cls(rows.tobytes(), (values if len(rows) == length else values[rows]).tobytes())
+        return cls(rows, values[rows])
 
     def aligned(self, length: int) -> np.ma.MaskedArray:
         cells = np.ma.masked_array(np.full(length, np.nan), mask=True)
@@ -85,9 +91,10 @@ class Curve:
             if len(falls := np.flatnonzero(values[1:] < values[:-1])):
                 before, after = values[falls[0] : falls[0] + 2]
                 raise UsageError(f"steps must not decrease, but {after:g} follows {before:g}")
-            self._steps.frombytes(values.tobytes())
-        self._metrics = {key: _Column.of(key, cells, len(self)) for key, cells in (metrics or {}).items()}
-        self._controls = {key: _Column.of(key, cells, len(self)) for key, cells in (controls or {}).items()}
+            self._steps.frombytes(np.ascontiguousarray(values).data.cast("B"))
+        rows = np.arange(len(self), dtype=np.int64)
+        self._metrics = {key: _Column.of(key, cells, rows) for key, cells in (metrics or {}).items()}
+        self._controls = {key: _Column.of(key, cells, rows) for key, cells in (controls or {}).items()}
         self.horizon = horizon
         self.name = name
 
@@ -104,6 +111,8 @@ class Curve:
                 column = columns.get(name)
                 if column is None:
                     column = columns[name] = _Column()
+                elif type(column.values) is not array:
+                    column = columns[name] = column.growable()
                 column.values.append(value)
                 column.rows.append(row)
 
@@ -145,13 +154,14 @@ class Curve:
     def last(self, name: str) -> float | None:
         """The latest value of a metric or control, in constant time; None if it has none."""
         column = self._metrics.get(name) or self._controls.get(name)
-        return column.values[-1] if column and column.values else None
+        return float(column.values[-1]) if column and len(column.values) else None
 
     def until(self, step: float) -> "Curve":
         """A copy that holds the points up to and including `step`."""
         end = int(np.searchsorted(np.array(self._steps), step, side="right"))
         metrics, controls = (
-            {name: cells[:end] for name, cells in columns.items()} for columns in (self.metrics, self.controls)
+            {name: cells[:end] for name, cells in columns.items()}
+            for columns in (self.metrics, self.controls)
         )
         return Curve(self._steps[:end], metrics, controls, horizon=self.horizon, name=self.name)
 
@@ -172,7 +182,7 @@ class Curve:
         rows: list[tuple[dict[str, float], dict[str, float]]] = [({}, {}) for _ in self._steps]
         for side, columns in enumerate((self._metrics, self._controls)):
             for name, column in columns.items():
-                for row, value in zip(column.rows, column.values, strict=True):
+                for row, value in zip(column.rows.tolist(), column.values.tolist(), strict=True):
                     rows[row][side][name] = value
         return (Point(step, *cells) for step, cells in zip(self.steps.tolist(), rows, strict=True))
 
@@ -182,7 +192,7 @@ class Curve:
     def _content(self) -> tuple[Any, ...]:
         """Text, so that NaN equals NaN."""
         return self._steps, *(
-            {name: (column.rows, repr(column.values)) for name, column in columns.items()}
+            {name: (column.rows.tolist(), repr(column.values.tolist())) for name, column in columns.items()}
             for columns in (self._metrics, self._controls)
         )
 
