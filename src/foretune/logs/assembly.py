@@ -154,7 +154,7 @@ def _from_wide(steps: Floats, columns: Mapping[str, pl.Series]) -> tuple[Floats,
     stands = np.ones(len(steps), dtype=bool)
     if (steps[1:] >= steps[:-1]).all():
         firsts = np.r_[True, rises]
-        distinct, places = steps[np.flatnonzero(firsts)], np.cumsum(firsts, dtype=np.int32) - 1
+        distinct, places = steps[np.flatnonzero(firsts)], np.cumsum(firsts, dtype=np.intp) - 1
     else:
         if not clock.is_unordered(steps):
             counters = clock.counters_among(columns)

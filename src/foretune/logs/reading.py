@@ -1,6 +1,7 @@
 """The ways in: one run or every run, from a file or a folder."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -93,14 +94,21 @@ def _open(path: Path) -> list[Log]:
 
 
 def _read(path: Path, read: "Callable[[], Sheet]") -> list[Log]:
-    import polars as pl
-
     from foretune.logs.assembly import assemble
 
-    try:
+    with refusing(path):
         return assemble(read())
+
+
+@contextmanager
+def refusing(path: Path) -> Iterator[None]:
+    """Turn what goes wrong with a file's content into one line that names the file."""
+    import polars as pl
+
+    try:
+        yield
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, UnicodeError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
-        raise UsageError(f"{path}: it is damaged or still being written ({cause})") from error
+        raise UsageError(f"{path}: it is damaged or still being written ({cause!r})") from error

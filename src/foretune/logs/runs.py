@@ -50,7 +50,7 @@ def narrow(log: Log, run: str) -> Log:
         if split_run(name)[0] == run and not is_band(name)
     }
     steps = np.unique(np.concatenate([[], *(own for own, _ in series.values())]))
-    metrics: dict[str, Floats] = {}
+    metrics: dict[str, np.ma.MaskedArray] = {}
     for name, (own, values) in series.items():
         metrics[name] = np.ma.masked_all(len(steps))
         metrics[name][np.searchsorted(steps, own)] = values

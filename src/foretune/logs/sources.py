@@ -37,11 +37,11 @@ def read_file(path: Path) -> Sheet:
 
 def _read_by_content(path: Path) -> Sheet:
     """Logs go by any extension."""
+    if trackers.is_database(path):
+        return trackers.read_mlflow_database(path)
     if path.is_file():
         with path.open("rb") as file:
             head = file.read(64)
-        if head.startswith(b"SQLite format 3\0"):  # no limit on bytes: most of a database is not metrics
-            return trackers.read_mlflow_database(path)
         if b"brain.Event" in head or ("tfevents" in path.name and b"\0" in head):
             return _read_together(trackers.read_events, [("", path)])
         if _MLFLOW_LINE.match(head):

@@ -11,6 +11,7 @@ from foretune.errors import UsageError, import_extra
 from foretune.logs.sheet import Sheet
 
 _SCHEMA = {"key": pl.String, "step": pl.Float64, "value": pl.Float64}
+_MOST_DATABASE_ROWS = 5_000_000
 _MLFLOW_ROWS = """
     SELECT metrics.key, metrics.step, metrics.value, metrics.is_nan, runs.name, runs.run_uuid
     FROM metrics JOIN runs ON runs.run_uuid = metrics.run_uuid
@@ -60,14 +61,36 @@ def read_mlflow_files(files: Sequence[tuple[str, Path]]) -> Sheet:
     return Sheet(pl.concat(parts), "MLflow files")
 
 
-def read_mlflow_database(path: Path) -> Sheet:
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def is_other_database(path: Path) -> bool:
+    """Whether this is an SQLite file that MLflow did not write, such as a study's store."""
+    return is_database(path) and not _query(path, "SELECT 1 FROM sqlite_master WHERE name = 'latest_metrics'")
+
+
+def _query(path: Path, query: str) -> list[tuple[object, ...]]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-            found = connection.execute(_MLFLOW_ROWS).fetchall()
+            return connection.execute(query).fetchall()
     except sqlite3.Error as error:
+        raise UsageError(f"the database {path.name} cannot be read: {error}") from error
+
+
+def read_mlflow_database(path: Path) -> Sheet:
+    if is_other_database(path):
         raise UsageError(
-            f"this database is not MLflow's ({error}): for a study, use `foretune show` or `foretune export`"
-        ) from error
+            "this database is not MLflow's: for a study, use `foretune show` or `foretune export`"
+        )
+    found = _query(path, f"{_MLFLOW_ROWS} LIMIT {_MOST_DATABASE_ROWS + 1}")
+    if len(found) > _MOST_DATABASE_ROWS:
+        raise UsageError(
+            f"it has more than the limit of {_MOST_DATABASE_ROWS:,} values: export one run as CSV"
+        )
     extra = {"is_nan": pl.Int64, "name": pl.String, "id": pl.String}
     rows = pl.DataFrame(found, _SCHEMA | extra, orient="row", strict=False)
     value, name = pl.col("value"), pl.col("name")

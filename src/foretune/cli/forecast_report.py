@@ -1,0 +1,165 @@
+"""What `foretune forecast` says: the answers as plain data, and those data as lines and tables."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from foretune.forecasting.answers.comparison import Alternative
+from foretune.forecasting.answers.future import Future
+from foretune.plots.style import Heading, Table
+from foretune.records.protocols import Schedule
+
+Answers = dict[str, Any]
+
+
+def answer(
+    future: Future,
+    level: float,
+    target: float | None,
+    schedules: Mapping[str, Schedule] | None,
+    shares: Sequence[float],
+) -> Answers:
+    """With `schedules`, even none, the answers include the comparison."""
+    question = future.question
+    steps, values = question.seen
+    median, low, high = future.path(level)
+    answers = {
+        "metric": future.metric,
+        "maximize": future.maximize,
+        "until": future.until,
+        "level": level,
+        "assumptions": future.assumptions,
+        "too_early": future.too_early,
+        "latest": {"step": steps[-1], "value": values[-1]} if len(steps) else None,
+        "final": future.final.summary(level),
+        "best": future.best.summary(level),
+        "chance_of_diverging": future.chance_of_diverging,
+        "diverged_at": question.diverged_at,
+        "target": None,
+        "comparison": None,
+        "backtest": [
+            {"from": test.start, "to": test.end, **test.forecast.summary(level), "actual": test.actual}
+            | {"last_seen": test.last_seen, "covered": test.covers(level)}
+            for test in future.backtest(shares)
+        ],
+        "path": {"steps": future.steps, "median": median, "low": low, "high": high},
+    }
+    if target is not None:
+        reach = future.reach(target)
+        step = reach.step.summary(level)
+        answers["target"] = {"value": target, "chance": reach.chance, "already": reach.already, "step": step}
+    if schedules is not None and question.is_open and question.until > question.curve.last_step:
+        comparison = future.compare(schedules)
+        answers["comparison"] = {
+            "schedules": [_alternative(row, level) for row in comparison.alternatives],
+            "best": comparison.best,
+            "decays": [
+                {"start": start} | _alternative(row, level) for start, row in comparison.decays.items()
+            ],
+            "best_decay_start": comparison.best_decay_start,
+            "good_decay_starts": comparison.good_decay_starts,
+        }
+    return answers
+
+
+def _alternative(row: Alternative, level: float) -> Answers:
+    return {
+        "name": row.name,
+        "description": row.description,
+        "final": row.final,
+        "difference": row.difference.summary(level),
+        "chance_better": row.chance_better,
+    }
+
+
+def headline(answers: Answers) -> str:
+    return f"{answers['metric']} at step {_step(answers['until'])}"
+
+
+def as_parts(answers: Answers) -> Iterator[Heading | Table | str]:
+    """The same parts serve the terminal and the HTML page."""
+    if answers["diverged_at"] is not None:
+        best = answers["best"]["median"]
+        yield f"The run has already diverged, at step {_step(answers['diverged_at'])}." + (
+            f" Its best value was {best:.5g}." if math.isfinite(best) else ""
+        )
+        return
+    if answers["too_early"]:
+        yield f"Too early to tell: {answers['too_early']}. Take these figures as a rough guide."
+    digits, interval = _digits(answers["final"]), f"{100 * answers['level']:g}% interval"
+    latest = answers["latest"]
+    rows = [
+        [f"now, at step {_step(latest['step'])}", f"{latest['value']:#.{digits}g}", ""],
+        [f"final, at step {_step(answers['until'])}", *_estimate(answers["final"], f"#.{digits}g")],
+        [
+            f"best ({'highest' if answers['maximize'] else 'lowest'})",
+            *_estimate(answers["best"], f"#.{digits}g"),
+        ],
+    ]
+    yield Table(["", "median", interval], rows)
+    yield f"Chance of diverging: {_chance(answers['chance_of_diverging'])}."
+    if answers["target"]:
+        yield _about_target(answers["target"], interval)
+    if answers["comparison"]:
+        yield from _about_schedules(answers["comparison"], digits, interval)
+    if answers["backtest"]:
+        yield Heading(
+            f"Back-test: step {_step(answers['backtest'][0]['to'])}, forecast from earlier in this log"
+        )
+        rows = [
+            [
+                _step(test["from"]),
+                *_estimate(test, f"#.{digits}g"),
+                f"{test['actual']:#.{digits}g}",
+                "inside" if test["covered"] else "outside",
+            ]
+            for test in answers["backtest"]
+        ]
+        yield Table(["from step", "median", interval, "actual", ""], rows)
+    if answers["assumptions"]:
+        yield Heading("Assumed")
+        yield from answers["assumptions"]
+
+
+def _about_target(target: Answers, interval: str) -> str:
+    step = {name: _step(round(at) if at > 100 else at) for name, at in target["step"].items()}
+    if target["already"]:
+        return f"Target {target['value']:g}: already reached, at step {step['median']}."
+    when = f", near step {step['median']} if so ({interval} {step['low']} to {step['high']})"
+    when = when if target["chance"] >= 0.01 else ""
+    return f"Chance of reaching {target['value']:g}: {_chance(target['chance'])}{when}."
+
+
+def _about_schedules(comparison: Answers, digits: int, interval: str) -> Iterator[Heading | Table | str]:
+    yield Heading("What if")
+    rows: list[list[str]] = []
+    for row in comparison["schedules"]:
+        change = [*_estimate(row["difference"], "+.2g"), _chance(row["chance_better"])]
+        rows.append([row["name"], f"{row['final']:#.{digits}g}", *(["", "", ""] if not rows else change)])
+    yield Table(["schedule", "final", "change", interval, "chance it is better"], rows)
+    keep, _, later, *_ = (row["description"] for row in comparison["schedules"])
+    yield f"Keep: {keep}. Decay later: {later}."
+    earliest, latest = map(_step, comparison["good_decay_starts"])
+    spread = f"; from {earliest} to {latest} is about as good" if earliest != latest else ""
+    yield f"Best moment to start a linear decay: step {_step(comparison['best_decay_start'])}{spread}."
+
+
+def _digits(estimate: Answers) -> int:
+    """Enough to tell the ends of the interval apart."""
+    width, size = estimate["high"] - estimate["low"], abs(estimate["median"])
+    return min(max(math.ceil(math.log10(size / width)) + 2, 4), 9) if 0 < width < size < math.inf else 4
+
+
+def _estimate(estimate: Answers, style: str) -> list[str]:
+    if not math.isfinite(estimate["median"]):
+        return ["diverges", ""]
+    return [f"{estimate['median']:{style}}", f"{estimate['low']:{style}} to {estimate['high']:{style}}"]
+
+
+def _chance(chance: float) -> str:
+    """Samples cannot show that a thing is certain."""
+    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
+def _step(step: float) -> str:
+    return f"{step:,.10g}"

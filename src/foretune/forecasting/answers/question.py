@@ -1,0 +1,221 @@
+"""A question made precise: the metric, the horizon and the schedule, with a line for each thing assumed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+
+from foretune.errors import UsageError
+from foretune.forecasting.answers import metrics
+from foretune.forecasting.answers.rates import Continuation, continue_rates
+from foretune.records.curve import Curve, Floats
+from foretune.records.protocols import Forecaster, Paths, Plan, Schedule, Setup
+
+MOST_SAMPLES = 100_000
+_EXTENSION = 2  # with no horizon to go by, look as far ahead as the run has come
+
+
+@dataclass(frozen=True)
+class Question:
+    curve: Curve
+    metric: str
+    maximize: bool
+    until: float
+    plan: Plan | None  # None where the future rate is unknown
+    logged_plan: Plan | None  # the log's own schedule, continued
+    context: Sequence[Curve]
+    samples: int
+    seed: int
+    forecaster: Forecaster | None
+    assumptions: tuple[str, ...]
+    diverged_at: float | None
+
+    @cached_property
+    def seen(self) -> tuple[Floats, Floats]:
+        """The metric's finite values so far, and their steps."""
+        steps, values = self.curve.series(self.metric)
+        finite = np.isfinite(values)
+        return steps[finite], values[finite]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything is left to forecast."""
+        return self.diverged_at is None and self.until > self.seen[0][-1]
+
+    @property
+    def model(self) -> Forecaster:
+        from foretune.forecasting.pretrained.model import PretrainedForecaster
+
+        return self.forecaster or PretrainedForecaster.shipped()
+
+    def sample(self, plan: Plan | None) -> Paths:
+        if not self.is_open:
+            value = self.seen[1][-1] if self.diverged_at is None else np.nan
+            return Paths(np.array([self.until]), np.full((self.samples, 1), value))
+        return self.model.sample(self.curve, self.metric, plan=plan, **self.settings)  # type: ignore[arg-type]
+
+    @property
+    def settings(self) -> dict[str, object]:
+        names = ("until", "maximize", "context", "samples", "seed")
+        return {name: getattr(self, name) for name in names}
+
+    def plan_of(self, schedule: Schedule) -> Plan:
+        return _plan_of(schedule, self.curve, self.until, self.seed)
+
+
+def pose(
+    curve: Curve,
+    metric: str | None,
+    until: float | None,
+    schedule: Schedule | None,
+    context: Sequence[Curve],
+    seed: int,
+    maximize: bool | None,
+    samples: int,
+    forecaster: Forecaster | None,
+) -> Question:
+    _check(curve, until, schedule, context, seed, samples, forecaster)
+    said: list[str] = []
+    curve, metric = metrics.pick(curve, metric, said)
+    values = curve.series(metric)[1]
+    if not len(values):
+        raise UsageError(f"{metric!r} has no values yet: it is too early to tell")
+    maximize = metrics.is_maximized(metric, values, said) if maximize is None else maximize
+    diverged_at = metrics.divergence_step(curve, metric)
+    if diverged_at is None:
+        curve = metrics.without_gaps(curve, metric)
+        steps = curve.series(metric)[0]
+        if steps[0] == steps[-1]:
+            raise UsageError(f"{metric!r} has a value at only one step: it is too early to tell")
+    if until is not None and until < curve.last_step:
+        raise UsageError(
+            f"the horizon {until:,.10g} lies before the last step, {curve.last_step:,.10g}: give a later one"
+        )
+
+    if "lr" in curve.control_names:
+        logged = continue_rates(*curve.control("lr"), curve.horizon or until)
+    else:
+        logged = Continuation("the log has no learning rate")
+    if until is None:
+        until = _horizon(curve, schedule, logged, said)
+    logged_plan = _continued(curve, logged)
+    if schedule is None:
+        said.append(_about_schedule(logged))
+    elif "lr" not in curve.control_names:
+        said.append("Schedule: as given, taking the rate so far to have been its rate at the last step.")
+    plan = logged_plan if schedule is None else _plan_of(schedule, curve, until, seed)
+    context = metrics.as_context(context, curve, metric, said)
+    return Question(
+        curve,
+        metric,
+        maximize,
+        until,
+        plan,
+        logged_plan,
+        context,
+        samples,
+        seed,
+        forecaster,
+        tuple(said),
+        diverged_at,
+    )
+
+
+def _check(
+    curve: object,
+    until: object,
+    schedule: object,
+    context: object,
+    seed: object,
+    samples: object,
+    model: object,
+) -> None:
+    if not isinstance(curve, Curve):
+        raise UsageError(f"forecast needs a Curve, not a {type(curve).__name__}: use ft.read_log or ft.Curve")
+    if until is not None and not (isinstance(until, Real) and abs(float(until)) < 1e18):
+        raise UsageError(f"the horizon must be a finite step, not {until!r}")
+    if schedule is not None and (isinstance(schedule, type) or not isinstance(schedule, Schedule)):
+        raise UsageError(f"schedule= takes a schedule, such as ft.schedules.Cosine(), not {schedule!r}")
+    if not isinstance(context, Sequence) or not all(isinstance(other, Curve) for other in context):
+        raise UsageError("context= takes a list of curves, such as ft.read_logs(folder) gives")
+    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
+        raise UsageError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+    if not (isinstance(samples, int | np.integer) and 1 <= samples <= MOST_SAMPLES):
+        raise UsageError(f"the number of samples must be from 1 to {MOST_SAMPLES:,}, not {samples!r}")
+    if model is not None and not isinstance(model, Forecaster):
+        raise UsageError("forecaster= takes a forecaster, such as ft.PretrainedForecaster.load(folder) gives")
+
+
+def _horizon(curve: Curve, schedule: Schedule | None, logged: Continuation, said: list[str]) -> float:
+    now, length = curve.last_step, getattr(schedule, "steps", None)
+    whole = np.issubdtype(curve.steps.dtype, np.integer)
+    choices = (
+        (length if isinstance(length, Real) else None, "the length of the schedule"),
+        (curve.horizon, "from the log"),
+        (length[-1] if isinstance(length, np.ndarray) else None, "where the schedule's table ends"),
+        (None if curve.horizon else logged.end, "where the logged decay of the rate will end"),
+    )
+    for choice, reason in choices:
+        if choice is not None and (step := round(float(choice)) if whole else float(choice)) > now:
+            said.append(f"Horizon: step {step:,.10g}, {reason} (--until sets another).")
+            return step
+    first = curve.steps[0].item()
+    # Steps that start far from zero, as in the tail of a log, say nothing of the run's length.
+    origin = 0 if 0 <= first <= now / 2 and now > 0 else first
+    step = origin + _EXTENSION * ((now - origin) or 1)
+    reason = "the run has reached its planned end" if curve.horizon or logged.end else "the log gives none"
+    said.append(f"Horizon: step {step:,.10g}, as far again as so far, since {reason} (--until sets another).")
+    return step
+
+
+def _about_schedule(logged: Continuation) -> str:
+    if logged.rate is None:
+        return f"Schedule: unknown, since {logged.description}. The intervals allow for a decay or none."
+    return f"Schedule: {logged.description}, continued from the log (--schedule sets another)."
+
+
+def _continued(curve: Curve, logged: Continuation) -> Plan | None:
+    if (rate := logged.rate) is None:
+        return None
+    # A schedule that is already over holds its last rate above zero, as foretune's own schedules do.
+    least = last_rate(curve) if logged.end is not None and logged.end <= curve.last_step else 0
+    return lambda updates: {"lr": np.maximum(rate(np.asarray(updates, dtype=np.float64)), least)}
+
+
+def last_rate(curve: Curve) -> float:
+    """The latest rate above zero. With none in the log, 1: plans are then relative."""
+    rates = curve.control("lr")[1] if "lr" in curve.control_names else np.ones(1)
+    rates = rates[np.isfinite(rates) & (rates > 0)]
+    return float(rates[-1]) if len(rates) else 1.0
+
+
+def _plan_of(schedule: Schedule, curve: Curve, until: float, seed: int) -> Plan:
+    """A shape with no peak of its own takes the log's, and other controls stay as they are."""
+    start = {name: curve.control(name)[1] for name in curve.control_names}
+    start = {name: values[np.isfinite(values)] for name, values in start.items()}
+    held = {name: float(values[-1]) for name, values in start.items() if len(values)}
+    peak = float(start["lr"].max()) if "lr" in held else 1.0
+    return schedule.plan(curve, Setup(held | {"lr": peak}, until, seed))
+
+
+def too_early(question: Question, width: float) -> str | None:
+    """Why a forecast with a 90% interval of this width says little, if so."""
+    if not question.is_open:
+        return None
+    steps, values = question.seen
+    origin = min(steps[0], 0)
+    share = (steps[-1] - origin) / (question.until - origin)
+    if len(values) < metrics.ENOUGH_POINTS:
+        return f"there are only {len(values)} points"
+    if share < 0.05:
+        return f"the run has come only {math.ceil(1000 * share) / 10:g}% of the way"
+    if "lr" in question.curve.control_names:
+        rates = question.curve.control("lr")[1]
+        if len(rates) > 1 and rates[-1] > rates[:-1].max() * 1.0001:
+            return "the rate is still warming up"
+    if share < 0.3 and width > np.ptp(values) > 0:
+        return "the interval is wider than all the change so far"
+    return None
