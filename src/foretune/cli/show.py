@@ -90,7 +90,7 @@ def _summary(ledger: "Ledger", top: int, with_importance: bool) -> dict[str, Any
         ],
     }
     if with_importance:
-        from foretune.importance import importance
+        from foretune.study.importance import importance
 
         space = Space.from_json(ledger.settings["space"])
         summary["importance"] = importance(space, ledger.trials, 0, ledger.objectives[0].sign)

@@ -30,7 +30,7 @@ class Book:
             from foretune.store.journal import Journal  # SQLAlchemy takes longer to load than all the rest
 
             self.journal = Journal(location, name, create=create)
-            self.refresh()
+            self.absorb()
 
     def refresh(self) -> None:
         """Catch up with other processes."""

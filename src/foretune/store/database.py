@@ -11,7 +11,7 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
-from foretune.errors import UsageError
+from foretune.errors import UsageError, import_extra
 
 FORMAT = 1
 _LOCK_WAIT_SECONDS = 600
@@ -54,19 +54,15 @@ class Database:
     def __init__(self, location: str, *, create: bool) -> None:
         self._local = "://" not in location
         self._syncing: bool | None = None
+        self._closed = False
         url = _file_url(Path(location), create) if self._local else _server_url(location)
         self.label = location if self._local else url.set(query={}).render_as_string(hide_password=True)
         # SQLite's driver is told to start no transactions: `locked` starts them, with the write lock.
         options = {"isolation_level": None, "check_same_thread": False, "timeout": 1} if self._local else {}
         with self._explained():
-            try:
-                engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool)
-            except ModuleNotFoundError as error:
-                raise StoreError(
-                    "a PostgreSQL store needs psycopg: run `pip install psycopg[binary]`"
-                ) from error
+            engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool)
             self._connection = engine.connect()
-            self.close = weakref.finalize(self, _close, self._connection, os.getpid())
+            self._finalize = weakref.finalize(self, _close, self._connection, os.getpid())
             try:
                 self._open(create)
             except BaseException:
@@ -92,6 +88,12 @@ class Database:
                 f"{self.label} has store format {version}, and this foretune reads up to {FORMAT}; "
                 "upgrade foretune"
             )
+
+        if (
+            self._local
+            and (verdict := self._connection.scalar(sql.text("PRAGMA integrity_check(1)"))) != "ok"
+        ):
+            raise self.damaged(str(verdict))
 
     def _table_names(self) -> list[str]:
         if self._local:
@@ -157,8 +159,14 @@ class Database:
             with self._explained():
                 self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
 
+    def close(self) -> None:
+        self._closed = True
+        self._finalize()
+
     def damaged(self, cause: str) -> StoreError:
-        return StoreError(f"{self.label} is damaged ({cause}); restore it from a copy, or name another store")
+        return StoreError(
+            f"{self.label} is damaged ({_one_line(cause)}); restore it from a copy, or name another store"
+        )
 
     def _patiently(self, statement: str) -> None:
         """Waits for a lock here: inside SQLite, Ctrl-C is not heard and some waits are refused."""
@@ -173,17 +181,25 @@ class Database:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        if self._closed:
+            raise StoreError(f"the study in {self.label} was closed; open it again with Study(store=...)")
         try:
             yield
+        except UnicodeDecodeError:
+            raise self.damaged("some of its text is not UTF-8") from None
         except sql.exc.DBAPIError as error:
-            cause = " ".join(str(error.orig).split())
+            cause = _one_line(str(error.orig))
             if _code(error) == sqlite3.SQLITE_NOTADB:
                 raise StoreError(f"{self.label} is not a foretune store; name another file") from None
-            if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
+            if self._local and _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, 0):
                 raise self.damaged(cause) from None
             raise StoreError(
                 f"cannot use {self.label}: {cause}; what it holds is safe, so mend that and retry"
             ) from None
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())[:200]
 
 
 def _code(error: sql.exc.DBAPIError) -> int:
@@ -212,9 +228,11 @@ def _server_url(location: str) -> sql.URL:
     if scheme.partition("+")[0] not in ("postgresql", "postgres"):
         raise StoreError(f"a store is a file's path or a postgresql:// URL, not a {scheme}:// URL")
     try:
-        return sql.make_url(location).set(drivername="postgresql+psycopg")
+        url = sql.make_url(location).set(drivername="postgresql+psycopg")
     except (sql.exc.ArgumentError, ValueError):
         # Neither the URL nor the parser's message is shown: they may hold a password.
         raise StoreError(
             "the store's URL is malformed; write postgresql://user:password@host:port/name"
         ) from None
+    import_extra("psycopg", "postgresql", "a PostgreSQL store")
+    return url

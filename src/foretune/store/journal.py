@@ -32,6 +32,21 @@ class Journal:
 
     def __init__(self, location: str, name: str | None, *, create: bool) -> None:
         self.database = Database(location, create=create)
+        self.news: deque[Event] = deque()
+        self.closed = False
+        self._position = 0
+        self._reports: deque[_Report] = deque()
+        self._lock = threading.RLock()
+        self._running: set[int] = set()
+        self._writer: threading.Thread | None = None
+        try:
+            self.name, self._study = self._find(name, create)
+            self.read()
+        except BaseException:
+            self.database.close()
+            raise
+
+    def _find(self, name: str | None, create: bool) -> tuple[str, int]:
         studies = self.database.studies()
         if name is None:
             name = next(iter(studies)) if len(studies) == 1 and not create else _DEFAULT_NAME
@@ -40,17 +55,12 @@ class Journal:
             raise UnknownNameError(
                 f"{self.database.label} has no study {name!r}; name one of its own: {found}"
             )
-        self.name = name
-        self.news: deque[Event] = deque()
-        self._study = studies.get(name) or self.database.add_study(name)
-        self._position = 0
-        self._reports: deque[_Report] = deque()
-        self._lock = threading.RLock()
-        self._running: set[int] = set()
-        self._writer: threading.Thread | None = None
+        return name, studies.get(name) or self.database.add_study(name)
 
     def read(self) -> None:
         with self._lock:
+            if self.closed:
+                return  # a closed study still shows what it had
             for row in self.database.read(self._study, self._position):
                 events = json.loads(row)
                 self.news.extend(unpack(events) if '"$' in row else events)
@@ -100,6 +110,7 @@ class Journal:
             self.flush(sync=True)
             self._running.clear()
             self.database.close()
+            self.closed = True
 
     def _flush_at_exit(self) -> None:
         if self._writer is not None and self._writer.is_alive():  # in a forked child it is not

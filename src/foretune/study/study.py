@@ -125,7 +125,7 @@ class Study:
 
     def importance(self, objective: str | None = None) -> dict[str, float]:
         """Each parameter's share of the variation in an objective, by default the first, largest first."""
-        from foretune.importance import importance
+        from foretune.study.importance import importance
 
         names = self._dispatcher.names
         if objective is not None and objective not in names:
@@ -291,7 +291,8 @@ class Study:
         self._drive(function, supply, workers, callback)
         if not supply.started and budget is not None and ledger.spent >= budget:
             log.warning(
-                f"the budget of {budget} trials is already spent (the study has {ledger.spent}); "
+                f"the budget of {budget} trials is already spent (the study has {ledger.spent}, "
+                f"{len(ledger.owners)} still running); "
                 "pass more= or a larger trials= to go on"
             )
         return self

@@ -1,0 +1,147 @@
+import contextlib
+import math
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import foretune as ft
+from foretune.store.database import StoreError
+from foretune.store.owners import is_dead, this_process
+from foretune.store.reading import read_study, study_names
+
+SPACE = {"x": ft.Float(0, 1)}
+
+
+def filled(path, trials=3):
+    with ft.Study(SPACE, store=path, sampler="random") as study:
+        return study.optimize(lambda run: run.config["x"], trials).trials
+
+
+def execute(path, statement):
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_values_keep_their_types_and_curves_their_gaps(tmp_path):
+    options = [True, 1, 1.0, "1", None, (1, 2), [1, 2], {"$float": "é"}, math.inf]
+
+    def train(run):
+        run.report(a=math.nan, step=0.5)
+        run.report({"$b": -math.inf, "value": 1 / 3}, step=2**40, controls={"lr": 1e-300})
+
+    study = ft.Study({"c": ft.Choice(options)}, store=tmp_path / "s.db").optimize(train, len(options))
+    trials = ft.Study(store=tmp_path / "s.db").trials
+    assert trials == study.trials
+    assert sorted(repr(trial.config["c"]) for trial in trials) == sorted(map(repr, options))
+
+
+def test_studies_in_one_store_are_apart(tmp_path):
+    for name, trials in (("a", 1), ("b'; --", 2)):
+        ft.Study(SPACE, store=tmp_path / "s.db", name=name).optimize(lambda run: 0, trials)
+    assert [len(read_study(tmp_path / "s.db", name).trials) for name in study_names(tmp_path / "s.db")] == [
+        1,
+        2,
+    ]
+    with pytest.raises(ft.UsageError, match="'a', \"b'; --\""):
+        ft.Study(store=tmp_path / "s.db")
+
+
+def test_reports_reach_the_store_while_a_run_is_silent(tmp_path):
+    study = ft.Study(SPACE, store=tmp_path / "s.db")
+    run = study.ask()
+    run.report(value=1)
+    deadline = time.monotonic() + 30
+    while not len(curve := read_study(tmp_path / "s.db").trials[0].curve) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert curve == run.curve
+    study.tell(run)
+
+
+def test_a_copy_of_the_file_alone_is_whole_after_optimize(tmp_path):
+    study = ft.Study(SPACE, store=tmp_path / "s.db").optimize(lambda run: 0, 3)
+    shutil.copy(tmp_path / "s.db", tmp_path / "copy.db")
+    assert read_study(tmp_path / "copy.db").trials == study.trials
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda path: path.write_text("step,loss\n" * 99), "not a foretune store"),
+        (lambda path: path.write_text("x"), "not a foretune store"),
+        (lambda path: execute(path, "create table trials (number)"), "not a foretune store"),
+        (
+            lambda path: (filled(path), execute(path, "update foretune_format set version = 2")),
+            "format 2.*upgrade",
+        ),
+        (lambda path: (filled(path), path.write_bytes(path.read_bytes()[:-5000])), "damaged"),
+        (lambda path: (filled(path), path.write_bytes(path.read_bytes().replace(b":0.", b":1."))), "damaged"),
+        (lambda path: (filled(path), execute(path, "drop table foretune_journal")), "damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused_and_left_untouched(tmp_path, spoil, named):
+    path = tmp_path / "s.db"
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=named):
+        ft.Study(SPACE, store=path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damage_anywhere_is_refused_or_harmless(tmp_path):
+    trials, rng = filled(tmp_path / "s.db", 30), np.random.default_rng(0)
+    whole = (tmp_path / "s.db").read_bytes()
+    for index, offset in enumerate(rng.choice(np.flatnonzero(np.frombuffer(whole, np.uint8)), 150)):
+        path = tmp_path / f"{index}.db"
+        path.write_bytes(whole[:offset] + rng.bytes(4) + whole[offset + 4 :])
+        with contextlib.suppress(StoreError):
+            assert read_study(path).trials == trials
+
+
+def test_a_result_that_cannot_be_written_can_be_told_again(tmp_path):
+    study = ft.Study(SPACE, store=tmp_path / "s.db")
+    run, pragma = study.ask(), study._book.journal.database._connection.exec_driver_sql
+    pragma("PRAGMA max_page_count=1").close()  # SQLite now acts as on a full disk
+    for _ in range(5000):
+        run.report(value=0.123456789)
+    with pytest.raises(StoreError, match="full"):
+        study.tell(run)
+    pragma("PRAGMA max_page_count=100000").close()
+    assert study.tell(run) == read_study(tmp_path / "s.db").best
+
+
+def test_bad_places_are_named_without_their_passwords(tmp_path):
+    with pytest.raises(StoreError, match="folder"):
+        ft.Study(SPACE, store=tmp_path)
+    with pytest.raises(StoreError, match="no store"):
+        ft.Study(store=tmp_path / "missing.db")
+    for url in ("mysql://me:secret@127.0.0.1/a", "postgresql://me:secret@127.0.0.1:port/a"):
+        with pytest.raises(StoreError, match="postgresql://") as caught:
+            ft.Study(SPACE, store=url)
+        assert "secret" not in str(caught.value)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_process_is_known_by_its_birth_here_and_by_its_silence_elsewhere():
+    machine, pid, birth = this_process().rsplit(" ", 2)
+    assert not is_dead(this_process(), last_heard=0)
+    assert is_dead(f"{machine} {pid} {float(birth) - 60}", last_heard=time.time())
+    assert not is_dead(f"elsewhere {pid} {birth}", last_heard=time.time() - 60)
+    assert is_dead(f"elsewhere {pid} {birth}", last_heard=time.time() - 600)
+
+
+def test_a_store_of_format_1_opens_and_resumes(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "s.db")) as connection:
+        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    study = ft.Study(store=tmp_path / "s.db")
+    assert [trial.state for trial in study.trials] == ["complete", "complete", "diverged", "interrupted"]
+    assert (study.best.value, study.best.curve.steps.tolist(), study.metadata) == (
+        0.25,
+        [1, 2],
+        {"note": "kept"},
+    )
+    assert study.optimize(lambda run: 0.1, 4).trials[4].config == {"x": 0.75}
