@@ -57,6 +57,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, required=True, help="0 only gathers")
     parser.add_argument("--jobs", type=int, default=1, help="processes, of one core each")
     parser.add_argument("--first", type=int, default=0, help="the number of the first task")
+    parser.add_argument("--count", type=int, default=10_000, help="tasks of each size, at most")
     parser.add_argument("--effort", type=float, default=1, help="scales the compute that a task may take")
     parser.add_argument("--sources", type=Path, default=sources.DEFAULT_PATH)
     parser.add_argument("--tasks", type=Path, default=Path("work/zoo"), help="gets a file for each task")
@@ -65,10 +66,8 @@ def main() -> None:
     if options.seconds:
         if not options.sources.exists():
             parser.error(f"{options.sources} is missing: write it with python -m pretraining.zoo.sources")
-        deadline = time.time() + options.seconds
-        train(
-            workers.Job(options.sources, options.tasks, options.first, deadline, options.effort), options.jobs
-        )
+        numbers, deadline = range(options.first, options.first + options.count), time.time() + options.seconds
+        train(workers.Job(options.sources, options.tasks, numbers, deadline, options.effort), options.jobs)
     gather(options.tasks, options.out)
 
 

@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import torch
@@ -24,7 +23,7 @@ MOST_FAILURES = 3  # in a row, after which the way of using the GPU is taken to 
 class Job:
     sources: Path
     folder: Path  # gets a file for each finished task
-    first: int
+    numbers: range  # of the tasks of each size
     deadline: float
     effort: float = 1
 
@@ -32,7 +31,7 @@ class Job:
 def work_on_cpu(job: Job, worker: int, workers: int) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # the moments of dead units would otherwise slow every update
-    for number in _unfinished(job, "small", job.first + worker, workers):
+    for number in _unfinished(job, "small", job.numbers[worker::workers]):
         try:
             for _ in _task(job, "small", number, torch.device("cpu"), graphs=False):
                 pass
@@ -45,7 +44,7 @@ def work_on_gpu(job: Job, streams: int, graphs: bool) -> None:
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"  # or streams beyond the eighth share their queues
     torch.set_num_threads(1)
     torch.set_float32_matmul_precision("high")
-    device, numbers = torch.device("cuda"), _unfinished(job, "large", job.first, 1)
+    device, numbers = torch.device("cuda"), _unfinished(job, "large", job.numbers)
     failures = 0
 
     def tasks() -> Iterator[bool]:
@@ -73,8 +72,8 @@ def work_on_gpu(job: Job, streams: int, graphs: bool) -> None:
                     del busy[stream]
 
 
-def _unfinished(job: Job, size: Size, first: int, stride: int) -> Iterator[int]:
-    for number in count(first, stride):
+def _unfinished(job: Job, size: Size, numbers: range) -> Iterator[int]:
+    for number in numbers:
         if time.time() > job.deadline - TASK_SECONDS[size] / 15:
             return
         if not _path(job, size, number).exists():
