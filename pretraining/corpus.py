@@ -101,7 +101,7 @@ def load(path: Path | str) -> list[Record]:
         curve = Curve(
             steps[rows], metrics, controls, horizon=horizons[index], name=str(arrays["name"][index]) or None
         )
-        parent = None if parents[index] is None else int(parents[index])
+        parent = None if (number := parents[index]) is None else int(number)
         records.append(Record(str(arrays["task"][index]), curve, parent, branch_steps[index]))
     return records
 

@@ -20,7 +20,6 @@ SHAPES = {
     "plateau": 5,
     "piecewise": 10,
 }
-BRANCHES = ("keep", "halve", "double", "decay")
 
 
 @dataclass(frozen=True)
@@ -144,8 +143,9 @@ def _branches(rng: np.random.Generator, recipe: Recipe, first: int) -> list[Memb
     trunk = _member(rng, recipe, pick(rng, {"constant": 6, "linear": 2, "cosine": 1, "wsd": 1}), wild=0.08)
     report = round(recipe.reports * one_of(rng, 0.25, 0.5, 0.5, 0.8, rng.uniform(0.2, 0.9)))
     late = np.maximum(np.arange(recipe.steps) / recipe.interval - report, -1e-9) / (recipe.reports - report)
-    members = [replace(trunk, name=BRANCHES[0])]
-    for name, factor in zip(BRANCHES[1:], (0.5, 2, 1 - late), strict=True):
+    members = [replace(trunk, name="keep")]
+    factors: dict[str, float | Floats] = {"halve": 0.5, "double": 2, "decay": 1 - late}
+    for name, factor in factors.items():
         rates = trunk.controls["lr"] * np.where(late < 0, 1, factor)
         members.append(Member(name, trunk.controls | {"lr": rates}, first, report))
     return members

@@ -32,7 +32,7 @@ class Population:
 
     def initialise(self) -> None:
         sizes, means, spreads = zip(*self.layout.weights, strict=True)
-        mean, spread = (torch.from_numpy(np.repeat(np.float32(part), sizes)) for part in (means, spreads))
+        mean, spread = (torch.from_numpy(np.repeat(part, sizes)).float() for part in (means, spreads))
         self.weights.normal_().mul_(spread.to(self.weights.device)).add_(mean.to(self.weights.device))
         for index, statistic in enumerate(self.statistics):
             statistic.fill_(index % 2)

@@ -1,5 +1,6 @@
 """A recipe: everything that the runs of one task share, drawn at random from the task's number."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
@@ -77,7 +78,7 @@ def split_of(task: str) -> Split:
     return held_out.get(int(task.split("-")[1]) % 10, "train")
 
 
-def pick(rng: np.random.Generator, weights: dict[Option, float]) -> Option:
+def pick(rng: np.random.Generator, weights: Mapping[Option, float]) -> Option:
     shares = np.array(list(weights.values()))
     return list(weights)[rng.choice(len(shares), p=shares / shares.sum())]
 
@@ -142,6 +143,8 @@ def _data(rng: np.random.Generator, family: str, large: bool) -> dict[str, Any]:
 
 
 def _network(rng: np.random.Generator, family: str, large: bool) -> dict[str, Any]:
+    widths: tuple[int, ...]
+    depths: tuple[int, ...]
     if family in ("mlp", "autoencoder"):
         widths, depths = ((96, 128, 192), (2, 3, 4, 6)) if large else ((16, 24, 32, 48, 80), (1, 2, 2, 3, 4))
         norm = pick(rng, {"none": 3, "batch": 1, "layer": 1})

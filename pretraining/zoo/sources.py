@@ -107,7 +107,8 @@ def _ranks(path: Path, name: str, words: bool) -> NDArray[np.int64]:
 
 
 def _halved(images: NDArray[Any]) -> NDArray[np.float32]:
-    return sum(images[:, row::2, column::2].astype(np.float32) for row in (0, 1) for column in (0, 1)) / 4  # type: ignore[return-value]
+    corners = [images[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
+    return np.mean(corners, axis=0, dtype=np.float32)
 
 
 def _standard(values: NDArray[Any], axis: int | None = None) -> NDArray[np.float32]:
