@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 
 import foretune as ft
 from foretune.logs import open_log
@@ -69,6 +70,16 @@ def test_the_trainers_folder_gives_its_latest_checkpoint(tmp_path):
         (folder / "trainer_state.json").write_text(json.dumps(state, indent=2))
     curve = ft.read_log(tmp_path)
     assert (series(curve, "eval_loss"), curve.horizon, curve.last("lr")) == (([20], [0.5]), 90, 1e-3)
+
+
+@pytest.mark.parametrize("last", [0.5, np.nan])
+def test_a_large_trainer_state(tmp_path, last):
+    history = [{"step": n, "loss": n / 7, "learning_rate": 1} for n in range(25_000)]
+    history.append({"step": 25_000, "eval_loss": last})
+    (path := tmp_path / "state.json").write_text(json.dumps({"log_history": history, "max_steps": 10**5}))
+    curve = ft.read_log(path)
+    np.testing.assert_allclose(curve.series("loss")[1], np.arange(25_000) / 7)
+    np.testing.assert_equal((curve.series("eval_loss"), curve.horizon), (([25_000], [last]), 10**5))
 
 
 def test_a_list_for_each_metric_counts_rows(tmp_path):

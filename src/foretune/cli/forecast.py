@@ -1,9 +1,11 @@
 """`foretune forecast`: where a run will end, from its log."""
 
+import gc
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -103,7 +105,19 @@ def forecast(
     if follow:
         _follow(log, lambda: open_log(log, run), tell, until, every)
     else:
-        tell(open_log(log, run))
+        with _no_collection():
+            tell(open_log(log, run))
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Importing PyTorch makes only objects that last, and searching them for garbage is slow."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _schedule(name: str) -> "Schedule | str":

@@ -11,7 +11,7 @@ import polars as pl
 from foretune.errors import UsageError
 from foretune.logs.clock import counters_among
 from foretune.logs.content import Content
-from foretune.logs.sheet import MAX_CELLS, Sheet, check_size
+from foretune.logs.sheet import MAX_CELLS, Sheet, check_size, is_words
 
 _SEPARATORS = "\t;,| "  # in order of precedence: a comma may also be a decimal mark
 _SAMPLE_LINES = 200
@@ -52,13 +52,16 @@ def read_delimited(content: Content) -> Sheet:
         raise_if_empty=False,
     )
     columns = [[row[i] for row in layout.sample if i < len(row) and row[i]] for i in range(len(names))]
-    plain = [not decimal_comma and all(map(_NUMBER.fullmatch, cells)) for cells in columns]
+    # Beside decimal commas, a point stands between thousands, and Polars would read 1.000 as 1.
+    native = not decimal_comma or (layout.separator != "," and b"." not in content.tail)
+    plain = [native and all(map(_NUMBER.fullmatch, cells)) for cells in columns]
+    schema = {name: pl.Float64 if ok else pl.String for name, ok in zip(names, plain, strict=True)}
     try:
-        rows = parse(schema={n: pl.Float64 if ok else pl.String for n, ok in zip(names, plain, strict=True)})
+        rows = parse(schema=schema, decimal_comma=decimal_comma and native)
     except pl.exceptions.ComputeError:  # words among the numbers further down, such as a repeated header
         rows = parse(schema=dict.fromkeys(names, pl.String))
-    if rows[names[0]].dtype == pl.String:
-        rows = rows.filter(~rows[names[0]].str.starts_with("#").fill_null(False))
+    if rows[names[0]].dtype == pl.String and (comments := rows[names[0]].str.starts_with("#")).any():
+        rows = rows.filter(~comments.fill_null(False))
     rows = pl.DataFrame([_with_decimal_points(column, decimal_comma) for column in rows])
     return Sheet(rows, "TSV" if layout.separator == "\t" else "CSV", notes=notes)
 
@@ -146,7 +149,7 @@ def _has_decimal_commas(layout: _Layout) -> bool:
 
 def _with_decimal_points(cells: pl.Series, decimal_comma: bool) -> pl.Series:
     """Text cells with the marks between thousands taken out, and a point for any decimal comma."""
-    if cells.dtype != pl.String:
+    if cells.dtype != pl.String or is_words(cells):
         return cells
     group, decimal = (".", ",") if decimal_comma else (",", ".")
     marks = f"{group} '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"

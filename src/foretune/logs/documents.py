@@ -18,8 +18,10 @@ _LONGEST_LIST = 16  # a short list, such as COCO's twelve scores, gives a column
 
 
 def read_json(content: Content) -> Sheet:
-    if content.size > _LARGE and (rows := _parse_flat_lines(content)) is not None:
-        return Sheet(rows, "JSON Lines")
+    if content.size > _LARGE:
+        quickly = _parse_trainer_state if b'"log_history"' in content.head else _parse_flat_lines
+        if (sheet := quickly(content)) is not None:
+            return sheet
     text = content.read().decode("utf-8-sig", "replace")
     try:
         return _from_document(json.loads(text))
@@ -31,7 +33,25 @@ def read_json(content: Content) -> Sheet:
     return _from_lines(text)
 
 
-def _parse_flat_lines(content: Content) -> pl.DataFrame | None:
+def _parse_trainer_state(content: Content) -> Sheet | None:
+    """As `_parse_flat_lines`, for the one kind of document that grows large."""
+    try:
+        with content.open() as stream:
+            state = pl.read_json(stream, infer_schema_length=None)
+        rows = state["log_history"][0].struct.unnest()
+    except (pl.exceptions.PolarsError, AttributeError):
+        return None
+    if any(column.dtype.is_nested() for column in rows):
+        return None
+    return _trainer_state(rows, state["max_steps"][0] if "max_steps" in state else None)
+
+
+def _trainer_state(rows: pl.DataFrame, max_steps: object) -> Sheet:
+    stated = re.fullmatch(r"[1-9]\d{0,15}(\.0)?", str(max_steps))
+    return Sheet(rows, "Trainer state", float(stated[0]) if stated else None)
+
+
+def _parse_flat_lines(content: Content) -> Sheet | None:
     """The quick way through a large log, or None where it needs Python's more lenient parser."""
     if not content.tail.endswith((b"\n", b"}")):
         content = content.without_last_line()
@@ -55,7 +75,7 @@ def _parse_flat_lines(content: Content) -> pl.DataFrame | None:
     expected = sum(column.count() * (1 + column.name.count(":")) for column in rows)
     expected += sum(int(c.str.count_matches(":", literal=True).sum()) for c in rows if c.dtype == pl.String)
     surplus = content.count(":") - expected
-    return rows if not surplus or surplus == content.read().count(b"null") else None
+    return Sheet(rows, "JSON Lines") if not surplus or surplus == content.read().count(b"null") else None
 
 
 def _from_lines(text: str) -> Sheet:
@@ -93,8 +113,9 @@ def _from_document(document: Any) -> Sheet:
             "log_history" if "log_history" in histories else max(histories, key=lambda n: len(histories[n]))
         )
         rows = _table(item for item in histories[name] if isinstance(item, dict))
-        stated = re.fullmatch(r"[1-9]\d{0,15}(\.0)?", str(document.get("max_steps")))
-        return Sheet(rows, "Trainer state" if name == "log_history" else "JSON", stated and float(stated[0]))
+        return (
+            _trainer_state(rows, document.get("max_steps")) if name == "log_history" else Sheet(rows, "JSON")
+        )
     if lists and not any(isinstance(document.get(name), int) for name in ("step", "epoch")):
         length = max(map(len, lists.values()))  # as Keras' History.history
         columns = {name: values for name, values in lists.items() if len(values) == length}

@@ -58,7 +58,7 @@ def open_logs(path: str | PathLike[str]) -> list[Log]:
 
 def listed(names: Iterable[str], most: int = 40) -> str:
     """Names for a one-line message."""
-    names = [" ".join(name.split()) for name in names]
+    names = [name if name.isprintable() else repr(name) for name in names]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 

@@ -15,6 +15,7 @@ _NUMBER = (
     r"([-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf(?:inity)?))"
     r"\s*(?:%|[\])]+|, .*[\])])?$"
 )
+_LIKE_A_NUMBER = r"(?i)^\W*(tensor|np\.|nan|inf|[\d.,'\s]+(e[-+]?\d+)?\W*$)"
 _BLANKS = ["", "na", "n/a", "#n/a", "none", "null", "-", "--"]
 
 
@@ -49,11 +50,18 @@ def is_blank(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars().str.to_lowercase().is_in(_BLANKS).fill_null(True)
 
 
+def is_words(cells: pl.Series) -> bool:
+    """Whether a sample of a column of text shows that it is not worth parsing, as with dates or names."""
+    sample = cells.gather_every(len(cells) // 100 + 1)
+    sample = sample.filter(~is_blank(sample))
+    return len(sample) > 20 and not sample.str.contains(_LIKE_A_NUMBER).any()
+
+
 def as_numbers(cells: pl.Series) -> pl.Series | None:
     """A column as floats, or None if it is not mostly numbers. "81%" and "tensor(0.5)" are numbers."""
     if cells.dtype.is_numeric():
         return cells.cast(pl.Float64)
-    if cells.dtype != pl.String:
+    if cells.dtype != pl.String or is_words(cells):
         return None
     numbers = cells.cast(pl.Float64, strict=False)
     unread = (numbers.is_null() & cells.is_not_null()).arg_true()

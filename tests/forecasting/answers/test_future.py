@@ -76,6 +76,13 @@ def test_a_shape_takes_its_peak_from_the_log():
     assert law.plan(np.array([600, 900]))["lr"] == pytest.approx([0.5, 0.25])
 
 
+def test_a_table_of_other_controls_keeps_the_logged_rate():
+    forecast(run(1 - STEPS / 800), schedule=ft.schedules.Table([0], dropout=[0.2]), forecaster=(law := Law()))
+    assert {name: values[0] for name, values in law.plan(np.array([600])).items()} == pytest.approx(
+        {"lr": 0.25, "dropout": 0.2}
+    )
+
+
 def test_the_best_value_counts_the_past_and_follows_the_direction():
     dipped = np.where(STEPS == 200, 0.5, 2.0)
     assert forecast(run(loss=dipped), until=600).best.interval() == (0.5, 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.forecasting.answers.estimate import Estimate
-from foretune.forecasting.answers.question import Question, last_rate
+from foretune.forecasting.answers.question import Question, kept, last_rate
 from foretune.records.curve import Floats
 from foretune.records.protocols import Plan, Schedule
 
@@ -39,7 +39,7 @@ class Comparison:
 
 def plan_for(question: Question, change: str) -> Plan:
     """One of `CHANGES` as a plan."""
-    keep, now = _keep(question), question.curve.last_step
+    keep, now = kept(question.curve, question.logged_plan), question.curve.last_step
     if change == "halve":
         # With no rate in the log, a plan is read relative to its value at the last step.
         start = now if "lr" in question.curve.control_names else np.nextafter(now, np.inf)
@@ -47,11 +47,6 @@ def plan_for(question: Question, change: str) -> Plan:
     if change == "keep":
         return keep
     return _decay(question, _starts(question)[0 if change == "decay now" else _LATER])
-
-
-def _keep(question: Question) -> Plan:
-    rate = last_rate(question.curve)
-    return question.logged_plan or (lambda updates: {"lr": np.full(len(updates), rate)})
 
 
 def _starts(question: Question) -> list[float]:
@@ -69,7 +64,7 @@ def compare(question: Question, schedules: Mapping[str, Schedule], known: Estima
     """`known` is the final value under "keep", if that has been forecast already."""
     if not question.is_open or question.until <= question.curve.last_step:
         raise UsageError("the run has diverged or reached the horizon: no schedule can change its end")
-    keep, starts = _keep(question), _starts(question)
+    keep, starts = kept(question.curve, question.logged_plan), _starts(question)
     moments = list(dict.fromkeys(starts))
     given = {name: question.plan_of(schedule) for name, schedule in schedules.items()}
     plans = [plan_for(question, "halve"), *(_decay(question, start) for start in moments), *given.values()]

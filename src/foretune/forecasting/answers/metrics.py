@@ -26,6 +26,8 @@ _RISING = frozenset({"reward", "rewards", "rew", "return", "returns", "score", "
 
 def pick(curve: Curve, metric: str | None, said: list[str]) -> tuple[Curve, str]:
     """The run and the metric that are meant. What had to be assumed is added to `said`."""
+    if not isinstance(metric, str | None):
+        raise UsageError(f"a metric is given by its name, not as {metric!r}; found: {_found(curve)}")
     if runs := runs_side_by_side(curve):
         run, plain = split_run(metric or "")
         if run in runs:

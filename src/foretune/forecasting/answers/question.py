@@ -13,6 +13,7 @@ from foretune.forecasting.answers import metrics
 from foretune.forecasting.answers.rates import Continuation, continue_rates
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Forecaster, Paths, Plan, Schedule, Setup
+from foretune.schedules import Table
 
 MOST_SAMPLES = 100_000
 _EXTENSION = 2  # with no horizon to go by, look as far ahead as the run has come
@@ -63,7 +64,7 @@ class Question:
         return {name: getattr(self, name) for name in names}
 
     def plan_of(self, schedule: Schedule) -> Plan:
-        return _plan_of(schedule, self.curve, self.until, self.seed)
+        return _plan_of(schedule, self.curve, self.logged_plan, self.until, self.seed)
 
 
 def pose(
@@ -101,12 +102,13 @@ def pose(
         logged = Continuation("the log has no learning rate")
     if until is None:
         until = _horizon(curve, schedule, logged, said)
+    until = int(until) if float(until).is_integer() else float(until)
     logged_plan = _continued(curve, logged)
     if schedule is None:
         said.append(_about_schedule(logged))
     elif "lr" not in curve.control_names:
         said.append("Schedule: as given, taking the rate so far to have been its rate at the last step.")
-    plan = logged_plan if schedule is None else _plan_of(schedule, curve, until, seed)
+    plan = logged_plan if schedule is None else _plan_of(schedule, curve, logged_plan, until, seed)
     context = metrics.as_context(context, curve, metric, said)
     return Question(
         curve,
@@ -192,13 +194,22 @@ def last_rate(curve: Curve) -> float:
     return float(rates[-1]) if len(rates) else 1.0
 
 
-def _plan_of(schedule: Schedule, curve: Curve, until: float, seed: int) -> Plan:
+def kept(curve: Curve, logged: Plan | None) -> Plan:
+    """What changing nothing means: the logged schedule, or else the last rate."""
+    rate = last_rate(curve)
+    return logged or (lambda updates: {"lr": np.full(len(updates), rate)})
+
+
+def _plan_of(schedule: Schedule, curve: Curve, logged: Plan | None, until: float, seed: int) -> Plan:
     """A shape with no peak of its own takes the log's, and other controls stay as they are."""
     start = {name: curve.control(name)[1] for name in curve.control_names}
     start = {name: values[np.isfinite(values)] for name, values in start.items()}
     held = {name: float(values[-1]) for name, values in start.items() if len(values)}
     peak = float(start["lr"].max()) if "lr" in held else 1.0
-    return schedule.plan(curve, Setup(held | {"lr": peak}, until, seed))
+    plan = schedule.plan(curve, Setup(held | {"lr": peak}, until, seed))
+    if isinstance(schedule, Table) and "lr" not in schedule.controls:
+        return lambda updates: {**plan(updates), **kept(curve, logged)(updates)}
+    return plan
 
 
 def too_early(question: Question, width: float) -> str | None:
