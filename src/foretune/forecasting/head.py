@@ -10,8 +10,8 @@ from foretune.forecasting.digits import Digits, draw
 class DigitHead(nn.Module):
     """Each digit depends on the state and on all digits before it, so the numbers are modelled jointly.
 
-    Earlier digits enter both as symbols and as magnitudes. The magnitudes tell a head that has seen few curves
-    that neighbouring symbols are alike.
+    Earlier digits enter both as symbols and as magnitudes. The magnitudes tell a head that has seen few
+    curves that neighbouring symbols are alike.
     """
 
     def __init__(self, digits: Digits, numbers: int, width: int, hidden: int) -> None:
@@ -35,7 +35,7 @@ class DigitHead(nn.Module):
         return functional.silu(self.mix(functional.silu(hidden)))
 
     def forward(self, state: Tensor, digits: Tensor, extra: Tensor | float = 0.0) -> Tensor:
-        """Logits (..., numbers, count, symbols) for known digits (..., numbers, count) and state (..., width).
+        """Logits (..., numbers, count, symbols) for digits (..., numbers, count) and state (..., width).
 
         `extra` (..., hidden) is anything else that the numbers depend on.
         """
@@ -47,14 +47,23 @@ class DigitHead(nn.Module):
         return logits.unflatten(-2, digits.shape[-2:])
 
     def sample(
-        self, state: Tensor, generator: torch.Generator | None = None, extra: Tensor | float = 0.0
+        self,
+        state: Tensor,
+        generator: torch.Generator | None = None,
+        extra: Tensor | float = 0.0,
+        hazard: Tensor | None = None,
     ) -> Tensor:
-        """Digits (batch, numbers, count) for states (batch, width), or for one state and a batch of extras."""
+        """Digits (batch, numbers, count) for states (batch, width), or for one state and a batch of extras.
+
+        With `hazard` (batch,), only the first number can announce divergence, and this adds to that logit.
+        """
         hidden, written, drawn = self.project(state) + extra, self._written(), []
         for place in range(len(self.place)):
             features = self._features(hidden + self.place[place])
             logits = torch.addmm(self.out_bias[place], features, self.out_weight[place])
-            if place % self.digits.count:  # only a number's first digit can announce divergence
+            if hazard is not None:
+                logits[:, self.digits.diverged] += -torch.inf if place else hazard
+            elif place % self.digits.count:  # only a number's first digit can announce divergence
                 logits[:, self.digits.diverged] = -torch.inf
             drawn.append(draw(logits, generator))
             if place + 1 < len(self.place):

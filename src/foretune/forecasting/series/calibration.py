@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from foretune.forecasting.series.data import SeriesData
-from foretune.forecasting.series.layouts import Model
+from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.rollout import simulate
 from foretune.forecasting.series.scaling import Scaling
 
@@ -13,7 +13,7 @@ _SAMPLES = 64
 _SEEN = (0.1, 0.25, 0.5)  # shares of a run from which its rest is forecast
 
 
-def measure_stretch(model: Model, data: SeriesData, seed: int) -> Tensor:
+def measure_stretch(model: Decoder, data: SeriesData, seed: int) -> Tensor:
     """For each metric, the factor by which its intervals must grow: split conformal, pooled over horizons."""
     scale, device = model.encoder.metric_scale, model.encoder.point.device
     values, controls, static = (

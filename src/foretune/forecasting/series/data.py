@@ -15,11 +15,11 @@ CURVE_POINTS = 101  # curves with more steps than this are thinned to it
 
 
 class SeriesData:
-    """`values` (runs, points, metrics), with `controls` (runs, points, controls) and `static` (runs, features).
+    """`values` (runs, points, metrics), `controls` (runs, points, controls) and `static` (runs, features).
 
-    A control is absolute, and in force during the interval that ends at its point. A run has diverged from its
-    first value that is not finite. Points past a run's entry in `lengths` are ignored; a list of runs of unequal
-    lengths needs no `lengths`. A static feature that is NaN is unknown.
+    A control is absolute, and in force during the interval that ends at its point. A run has diverged from
+    its first value that is not finite. Points past a run's entry in `lengths` are ignored; a list of runs of
+    unequal lengths needs no `lengths`. A static feature that is NaN is unknown.
     """
 
     def __init__(

@@ -61,8 +61,8 @@ def before(values: Tensor) -> Tensor:
 class Encoder(nn.Module):
     """Scaling, embedding and Transformer: the part of a forecaster that a policy copies.
 
-    `encoder(previous, controls, static, memory)` takes raw units and gives (batch, points, width). The state of
-    point t has seen the metrics before t and the controls up to t. With a memory, the points follow those read.
+    `encoder(previous, controls, static, memory)` takes raw units and gives (batch, points, width). The state
+    of point t has seen the metrics before t and the controls up to t. A memory holds the points read so far.
     """
 
     def __init__(self, shape: Shape, positions: int) -> None:
@@ -88,8 +88,8 @@ class Encoder(nn.Module):
     def new_memory(self, batch: int, points: int | None = None) -> Memory:
         return Memory(self.transformer.new_cache(batch, (points or self.shape.points) * self.positions))
 
-    def _advance(self, memory: Memory | None, points: int) -> int:
-        """The number of the first of these points."""
+    def advance(self, memory: Memory | None, points: int) -> int:
+        """Count `points` more as read, and give the number of the first of them."""
         start = memory.points if memory else 0
         if start + points > self.shape.points:
             raise UsageError(f"this model was fitted on {self.shape.points} points, and cannot go past them")

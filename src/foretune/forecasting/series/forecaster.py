@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.forecasting import files
-from foretune.forecasting.fitting import History, Progress, Training
+from foretune.forecasting.fitting import History, Progress
 from foretune.forecasting.series.calibration import measure_stretch, stretch_paths
 from foretune.forecasting.series.data import SeriesData, on_grid
+from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import Encoder
-from foretune.forecasting.series.layouts import Model, build_model, new_model
+from foretune.forecasting.series.layouts import build_model, new_model
 from foretune.forecasting.series.rollout import Rollout, as_tensor, simulate
-from foretune.forecasting.series.training import default_updates, fit_model, split
+from foretune.forecasting.series.training import fit_model, split, training_for
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Paths, Plan
 
@@ -32,7 +33,7 @@ class SeriesForecaster(nn.Module):
     examples: Tensor
 
     def __init__(
-        self, model: Model, metric_names: Sequence[str], control_names: Sequence[str], steps: Any
+        self, model: Decoder, metric_names: Sequence[str], control_names: Sequence[str], steps: Any
     ) -> None:
         super().__init__()
         self.model, self.metric_names, self.control_names = model, tuple(metric_names), tuple(control_names)
@@ -57,7 +58,7 @@ class SeriesForecaster(nn.Module):
         static: Any = None,
         *,
         updates: int | None = None,
-        batch: int = 32,
+        batch: int = 16,
         rate: float = 6e-3,
         held_out: float = 0.12,
         calibration: float = 0.1,
@@ -68,9 +69,9 @@ class SeriesForecaster(nn.Module):
     ) -> "SeriesForecaster":
         """Fit to a `SeriesData`, to curves, or to an array (runs, points, metrics) with its controls.
 
-        `held_out` and `calibration` are the shares of the runs that pick the weights and that set the width of
-        intervals. `sizes` are `layout` ("interval" or "paper"), `layers`, `width`, `heads`, `base`, `digits`
-        and `beta`.
+        `held_out` and `calibration` are the shares of the runs that pick the weights and that set the width
+        of intervals. `sizes` are `layout` ("interval" or "paper"), `layers`, `width`, `heads`, `base`,
+        `digits` and `beta`.
         """
         data = _as_data(data, controls, static)
         if not np.isfinite(data.values).any():
@@ -84,7 +85,7 @@ class SeriesForecaster(nn.Module):
         self.examples[:] = self.encoder.control_scale(torch.tensor(data.controls[chosen]))
         self.to(_device(device))
         chances = np.bincount(rows, minlength=len(data)).astype(np.float64)
-        training = Training(default_updates(len(rows)) if updates is None else updates, rate, patience=8)
+        training = training_for(len(rows), updates, rate)
         self.history = fit_model(self.model, data, chances, stop, training, batch, seed, progress)
         if len(calibrate):
             self.calibrate(data[calibrate], seed=seed)
@@ -97,7 +98,7 @@ class SeriesForecaster(nn.Module):
         *,
         new_share: float = 0.3,
         updates: int | None = None,
-        batch: int = 32,
+        batch: int = 16,
         rate: float = 3e-3,
         held_out: float = 0.12,
         calibration: float = 0.0,
@@ -113,7 +114,7 @@ class SeriesForecaster(nn.Module):
         chances, fresh = np.zeros(len(data)), rows >= len(earlier)
         for part, share in ((rows[fresh], new_share), (rows[~fresh], 1 - new_share)):
             chances[part] = share / max(len(part), 1)
-        training = Training(default_updates(len(rows)) // 3 if updates is None else updates, rate, patience=8)
+        training = training_for(len(rows), updates, rate, length=0.5)
         self.history = fit_model(self.model, data, chances, stop, training, batch, seed, progress)
         if len(calibrate):
             self.calibrate(data[calibrate], seed=seed)
@@ -167,9 +168,7 @@ class SeriesForecaster(nn.Module):
                 f"they include the prefix, and the forecaster was fitted on {self.points}"
             )
         if not 0 < runs * samples * length * shape.metrics <= _MAX_VALUES:
-            raise UsageError(
-                f"{samples} samples of {runs} runs must make 1 to {_MAX_VALUES} values: change either"
-            )
+            raise UsageError(f"{samples} samples of {runs} runs must make 1 to 2**27 values: change either")
         paths = simulate(
             self.model,
             as_tensor(self.model, "controls", settings, (runs, None, shape.controls)),
@@ -293,8 +292,9 @@ class SeriesForecaster(nn.Module):
 
     def __repr__(self) -> str:
         return (
-            f"SeriesForecaster({self.points} points to step {self.steps[-1]:g}, metrics={list(self.metric_names)}, "
-            f"controls={list(self.control_names)}, {self.encoder.shape.static} static)"
+            f"SeriesForecaster({self.points} points to step {self.steps[-1]:g}, "
+            f"metrics={list(self.metric_names)}, controls={list(self.control_names)}, "
+            f"{self.encoder.shape.static} static)"
         )
 
 

@@ -1,17 +1,15 @@
 """The default layout: a position for each interval, and a small head that writes the digits in turn.
 
-The digits do not spell a level. They spell the quantile of the change since the last point, under a Student
-distribution whose centre and width the same state predicts. A head that has learnt nothing is uniform, which
-already gives that smooth distribution; with more runs it learns skew, jumps, modes and divergence.
+The digits do not spell a level. They spell its quantile under a Student distribution, whose centre (a step
+from the last point) and width the same state predicts. A head that has learnt nothing is uniform, which
+already gives that smooth distribution; with more runs it learns skew, jumps and modes.
 """
-
-import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from foretune.forecasting.head import DigitHead
+from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import Encoder, Memory, Shape, before
 
 _NARROWEST = 2e-3  # in scaled units; a metric that stands still must not earn an unbounded likelihood
@@ -26,7 +24,7 @@ class IntervalEncoder(Encoder):
         self, previous: Tensor, controls: Tensor, static: Tensor | None = None, memory: Memory | None = None
     ) -> Tensor:
         batch, points, _ = previous.shape
-        start = self._advance(memory, points)
+        start = self.advance(memory, points)
         index = torch.arange(start, start + points, device=previous.device)[:, None].expand(batch, -1, -1)
         level = self.metric_scale(previous).masked_fill(index == 0, torch.nan)
         setting = self.control_scale(controls)
@@ -52,45 +50,33 @@ class IntervalEncoder(Encoder):
         return self.transformer(x + self._embed_static(static), memory.cache if memory else None)
 
 
-class IntervalModel(nn.Module):
+class IntervalModel(Decoder):
     def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.encoder = IntervalEncoder(shape)
+        super().__init__(IntervalEncoder(shape))
         self.head = DigitHead(self.encoder.digits, shape.metrics, shape.width, hidden=32)
-        self.guide = nn.Linear(shape.width, shape.metrics * (3 + shape.metrics))
+        self.guide = nn.Linear(shape.width, shape.metrics * (3 + shape.metrics) + 1)
         for parameter in (self.guide.weight, self.guide.bias, self.head.out_weight):
             nn.init.zeros_(parameter)
-        self.head.out_bias.data[:, self.encoder.digits.diverged] = -30.0
 
-    def expect_divergence(self, odds: float) -> None:
-        digits = self.encoder.digits
-        self.head.out_bias.data[0, digits.diverged] = math.log(odds * digits.base)
-
-    def _guide(self, state: Tensor, previous: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The centre and width of each scaled metric, and how the surprises of earlier metrics move it."""
+    def _guide(self, state: Tensor, previous: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each scaled metric's centre and width, how earlier metrics' surprises move it, and the hazard."""
         metrics = self.encoder.shape.metrics
-        change, pull, width, links = self.guide(state).split([metrics, metrics, metrics, metrics**2], -1)
-        level = self.encoder.metric_scale(previous).nan_to_num(0)
-        centre = level * (1 - 0.3 * pull) + 0.3 * change
+        target, pull, width, links, hazard = self.guide(state).split([*[metrics] * 3, metrics**2, 1], -1)
+        # A step towards a target, rather than a free change, keeps errors from adding up along a run.
+        centre = torch.lerp(self.encoder.metric_scale(previous).nan_to_num(0), 2 * target, pull.sigmoid())
         width = _NARROWEST + (width - 1.5).clamp(max=3).exp()
-        return centre, width, links.unflatten(-1, (metrics, metrics)).tril(-1)
+        return centre, width, links.unflatten(-1, (metrics, metrics)).tril(-1), 2 * hazard[..., 0]
 
     def loss(self, values: Tensor, controls: Tensor, static: Tensor) -> Tensor:
-        """(batch, points). A diverged point is charged for its first symbol alone."""
-        digits, previous = self.encoder.digits, before(values)
+        previous = before(values)
         state = self.encoder(previous, controls, static)
-        centre, width, links = self._guide(state, previous)
+        centre, width, links, hazard = self._guide(state, previous)
         scaled = self.encoder.metric_scale(values)
         surprise = (scaled.nan_to_num(0) - centre) / width
         z = surprise - (links * surprise[..., None, :]).sum(-1)
-        guide = (width.log() + 2.5 * torch.log1p(z**2 / 4)).sum(-1)
-        written = digits.encode(_student_cdf(z.detach()).masked_fill(scaled.isnan(), torch.nan))
-        logits = self.head(state, written)
-        return torch.where(
-            scaled[..., 0].isnan(),
-            -functional.log_softmax(logits[..., 0, 0, :], -1)[..., digits.diverged],
-            guide + digits.loss(logits, written).sum(-1),
-        )
+        student = (width.log() + 2.5 * torch.log1p(z**2 / 4)).sum(-1).masked_fill(scaled[..., 0].isnan(), 0)
+        written = self.encoder.digits.encode(_student_cdf(z.detach()).masked_fill(scaled.isnan(), torch.nan))
+        return student + self._digit_loss(self.head(state, written), written, hazard)
 
     def read(self, values: Tensor, controls: Tensor, static: Tensor | None, memory: Memory) -> None:
         self.encoder(before(values), controls, static, memory)
@@ -104,8 +90,9 @@ class IntervalModel(nn.Module):
         noise: torch.Generator,
     ) -> Tensor:
         state = self.encoder(previous[:, None], controls[:, None], static, memory)[:, 0]
-        centre, width, links = self._guide(state, previous)
-        surprise = _student_quantile(self.encoder.digits.decode(self.head.sample(state, noise)))
+        centre, width, links, hazard = self._guide(state, previous)
+        written = self.head.sample(state, noise, hazard=hazard + self.prior_hazard)
+        surprise = _student_quantile(self.encoder.digits.decode(written))
         for metric in range(1, surprise.shape[1]):
             surprise[:, metric] += (links[:, metric] * surprise).sum(-1)
         return self.encoder.metric_scale.inverse(centre + width * surprise)

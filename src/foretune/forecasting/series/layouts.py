@@ -8,14 +8,13 @@ import torch
 
 from foretune.errors import UsageError
 from foretune.forecasting.series.data import SeriesData
+from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import Encoder, Shape
 from foretune.forecasting.series.interval import IntervalModel
 from foretune.forecasting.series.paper import PaperModel
 
-Model = IntervalModel | PaperModel
 
-
-def build_model(description: Mapping[str, Any]) -> Model:
+def build_model(description: Mapping[str, Any]) -> Decoder:
     shape = Shape(**description)
     if shape.layout not in ("interval", "paper"):
         raise UsageError(f"there is no layout {shape.layout!r}: use 'interval' or 'paper'")
@@ -33,7 +32,7 @@ def new_model(
     digits: int = 2,
     beta: float = 0.8,
     seed: int = 0,
-) -> Model:
+) -> Decoder:
     """Fresh weights, with the scales and the rate of divergence that `data` shows."""
     _, points, metrics = data.values.shape
     sizes = {"points": points, "metrics": metrics, "controls": data.controls.shape[2]}

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from foretune.errors import UsageError
-from foretune.forecasting.series.layouts import Model
+from foretune.forecasting.series.decoder import Decoder
 
 _CACHE_BYTES = 2**25  # runs are sampled in groups whose keys and values fit in this
 
 
-def as_tensor(model: Model, name: str, cells: Any, shape: tuple[int | None, ...]) -> Tensor:
+def as_tensor(model: Decoder, name: str, cells: Any, shape: tuple[int | None, ...]) -> Tensor:
     """Raw numbers on the model's device. None in `shape` allows any size, and one row serves every run."""
     try:
         tensor = (
@@ -38,7 +38,7 @@ class Rollout:
 
     def __init__(
         self,
-        model: Model,
+        model: Decoder,
         batch: int,
         static: Any = None,
         prefix: tuple[Any, Any] | None = None,
@@ -93,9 +93,9 @@ class Rollout:
 
 
 def simulate(
-    model: Model, controls: Tensor, static: Tensor | None, prefix: Tensor, samples: int, seed: int
+    model: Decoder, controls: Tensor, static: Tensor | None, prefix: Tensor, samples: int, seed: int
 ) -> Tensor:
-    """(runs, samples, points, metrics) on the CPU, under `controls` (runs, points, controls), prefix included."""
+    """(runs, samples, points, metrics) on the CPU. These and the `controls` cover the prefix too."""
     encoder, (runs, points, _), seen = model.encoder, controls.shape, prefix.shape[1]
     paths = torch.empty((runs, samples, points, encoder.shape.metrics), dtype=torch.float64)
     paths[:, :, :seen] = prefix[:, None]

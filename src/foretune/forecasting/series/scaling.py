@@ -1,17 +1,16 @@
 """A scale for each column, learnt from data, on which its values are of order one even after a blow-up."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from foretune.logs.names import kind_of
 from foretune.records.curve import Floats
 
 _KNEE = 3.0  # spreads from the centre at which the scale turns logarithmic
 _LIMIT = 12.0  # scaled values end here, 80 spreads out: a loss of 1e30 is just "very bad"
-_LOSS = re.compile(r"loss|perplexity|ppl", re.IGNORECASE)
 _FIELDS = ("side", "floor", "centre", "spread", "low", "high", "unit")
 
 
@@ -70,7 +69,8 @@ def _metric_side(x: Floats, name: str) -> int:
     if x.min() < 0 or x.max() == 0:
         return 0
     small, large = np.quantile(x[x > 0], [0.02, 0.98])
-    return int(bool(_LOSS.search(name)) or (large > 30 * small and x.max() > 1 and np.median(x) < large / 4))
+    spans_decades = large > 30 * small and x.max() > 1 and np.median(x) < large / 4
+    return int(spans_decades or kind_of(name) in ("loss", "perplexity"))
 
 
 def _control_side(x: Floats) -> int:

@@ -10,11 +10,12 @@ from torch import Tensor
 from foretune.errors import UsageError
 from foretune.forecasting.fitting import History, Progress, Training, train
 from foretune.forecasting.series.data import SeriesData
+from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import hide_some
-from foretune.forecasting.series.layouts import Model
 
 Rows = NDArray[np.int64]
-_FEWEST_HELD_OUT, _MOST_HELD_OUT = 4, 256
+_FEWEST = (16, 4)  # runs to stop on and to calibrate on; stopping on fewer does more harm than good
+_MOST = 256
 
 
 def split(data: SeriesData, held_out: float, calibration: float) -> tuple[Rows, Rows, Rows]:
@@ -28,17 +29,20 @@ def split(data: SeriesData, held_out: float, calibration: float) -> tuple[Rows, 
         )
     runs = zip(data.values, data.lengths, strict=True)
     order = np.argsort([zlib.crc32(values[:length].tobytes()) for values, length in runs], kind="stable")
-    counts = (min(round(share * len(data)), _MOST_HELD_OUT) for share in (held_out, calibration))
-    stop, calibrate = (count if count >= _FEWEST_HELD_OUT else 0 for count in counts)
+    counts = (min(round(share * len(data)), _MOST) for share in (held_out, calibration))
+    stop, calibrate = (count if count >= fewest else 0 for count, fewest in zip(counts, _FEWEST, strict=True))
     return order[stop : len(data) - calibrate], order[:stop], order[len(data) - calibrate :]
 
 
-def default_updates(runs: int) -> int:
-    return int(np.clip(70 * runs**0.5, 200, 3000))
+def training_for(runs: int, updates: int | None, rate: float, length: float = 1) -> Training:
+    """Fewer runs get fewer updates and more weight decay. `length` scales the default number of updates."""
+    if updates is None:
+        updates = int(length * np.clip(80 * runs**0.5, 200, 4000))
+    return Training(updates, rate, weight_decay=float(np.clip(100 / runs, 0.05, 3)), patience=8)
 
 
 def fit_model(
-    model: Model,
+    model: Decoder,
     data: SeriesData,
     chances: NDArray[np.float64],
     held_out: Rows,
