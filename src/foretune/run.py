@@ -55,6 +55,14 @@ class _Alone:
         return Path(self._folder)
 
 
+def made(folder: Path) -> Path:
+    """The folder, once it exists. In the temporary folder, which all users share, it is private."""
+    folder.mkdir(
+        0o700 if folder.is_relative_to(tempfile.gettempdir()) else 0o777, parents=True, exist_ok=True
+    )
+    return folder
+
+
 def as_number(value: Any) -> float | None:
     """A number, or an array or tensor with one element, as a float; None for anything else."""
     if isinstance(value, str | bytes):
@@ -141,9 +149,7 @@ class Run:
     @property
     def folder(self) -> Path:
         """A folder of this run's own, made on first use. A retry gets the same one."""
-        folder = self.link.folder()
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        return made(self.link.folder())
 
     def report(
         self,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foretune.errors import UsageError
 from foretune.records.curve import Floats
@@ -29,9 +30,9 @@ def is_time_to_judge(trial: Trial) -> bool:
     return reports % (1 << max(reports.bit_length() - 6, 0)) == 0
 
 
-def beats(rivals: Floats, losses: Floats) -> Floats:
+def beats(rivals: Floats, losses: Floats) -> NDArray[np.bool_]:
     """Which rivals are better on some objective and worse on none. Objectives are on the last axis."""
-    return (rivals <= losses).all(axis=-1) & (rivals < losses).any(axis=-1)
+    return np.asarray((rivals <= losses).all(axis=-1) & (rivals < losses).any(axis=-1))
 
 
 @dataclass(frozen=True, slots=True)

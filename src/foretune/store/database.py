@@ -8,8 +8,10 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import sqlalchemy as sql
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 from foretune.errors import UsageError, import_extra
 
@@ -59,15 +61,22 @@ class Database:
         self.label = location if self._local else url.set(query={}).render_as_string(hide_password=True)
         # SQLite's driver is told to start no transactions: `locked` starts them, with the write lock.
         options = {"isolation_level": None, "check_same_thread": False, "timeout": 1} if self._local else {}
+        style: Literal["named", "pyformat"] = "named" if self._local else "pyformat"
+        engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool, paramstyle=style)
+        self._driver_error = engine.dialect.loaded_dbapi.Error
         with self._explained():
-            engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool)
             self._connection = engine.connect()
-            self._finalize = weakref.finalize(self, _close, self._connection, os.getpid())
-            try:
+        # What every trial runs is compiled once and given straight to the driver, which halves its cost.
+        self._append, self._read = (str(statement.compile(engine)) for statement in (_APPEND, _READ))
+        self._driver = self._connection.connection
+        self._cursor = self._driver.cursor()
+        self._finalize = weakref.finalize(self, _close, self._cursor, self._connection, os.getpid())
+        try:
+            with self._explained():
                 self._open(create)
-            except BaseException:
-                self.close()
-                raise
+        except BaseException:
+            self.close()
+            raise
 
     def _open(self, create: bool) -> None:
         tables = self._table_names()
@@ -116,7 +125,7 @@ class Database:
     @contextmanager
     def locked(self, study: int, *, sync: bool) -> Iterator[None]:
         """A transaction that no other writer of the study overlaps. With `sync`, it survives a power cut."""
-        execute = self._connection.exec_driver_sql
+        execute = self._cursor.execute
         with self._explained():
             try:
                 if self._local:
@@ -128,16 +137,17 @@ class Database:
                     execute(f"SET LOCAL synchronous_commit={'on' if sync else 'off'}")
                     execute(f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, {study:d})")
                 yield
-                self._connection.commit()
+                self._driver.commit()
             except BaseException:
-                self._connection.rollback()
+                self._driver.rollback()
                 raise
 
     def read(self, study: int, position: int) -> list[str]:
         """The rows of a study's journal from `position` on."""
         first, last = (study << _POSITION_BITS) + position, ((study + 1) << _POSITION_BITS) - 1
         with self._explained():
-            rows = self._connection.execute(_READ, {"first": first, "last": last}).all()
+            self._cursor.execute(self._read, {"first": first, "last": last})
+            rows = self._cursor.fetchall()
         for offset, (key, checksum, events) in enumerate(rows):
             if (
                 key != first + offset
@@ -149,15 +159,15 @@ class Database:
 
     def append(self, study: int, position: int, events: str) -> None:
         key = (study << _POSITION_BITS) + position
-        self._connection.execute(
-            _APPEND, {"key": key, "checksum": zlib.crc32(events.encode()), "events": events}
+        self._cursor.execute(
+            self._append, {"key": key, "checksum": zlib.crc32(events.encode()), "events": events}
         )
 
     def settle(self) -> None:
         """Fold SQLite's write-ahead log into the file, so that a copy of the file alone is whole."""
         if self._local:
             with self._explained():
-                self._connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()
+                self._patiently("PRAGMA wal_checkpoint(PASSIVE)")
 
     def close(self) -> None:
         self._closed = True
@@ -173,8 +183,10 @@ class Database:
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             try:
-                return self._connection.exec_driver_sql(statement).close()
-            except sql.exc.OperationalError as error:
+                self._cursor.execute(statement)
+                self._cursor.fetchall()
+                return
+            except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.005)
@@ -187,8 +199,9 @@ class Database:
             yield
         except UnicodeDecodeError:
             raise self.damaged("some of its text is not UTF-8") from None
-        except sql.exc.DBAPIError as error:
-            cause = _one_line(str(error.orig))
+        except (sql.exc.DBAPIError, self._driver_error) as caught:
+            error = getattr(caught, "orig", caught)
+            cause = _one_line(str(error))
             if _code(error) == sqlite3.SQLITE_NOTADB:
                 raise StoreError(f"{self.label} is not a foretune store; name another file") from None
             if self._local and _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, 0):
@@ -202,12 +215,13 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())[:200]
 
 
-def _code(error: sql.exc.DBAPIError) -> int:
-    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _close(connection: sql.Connection, opener: int) -> None:
+def _close(cursor: DBAPICursor, connection: sql.Connection, opener: int) -> None:
     if os.getpid() == opener:  # a forked child must leave its parent's connection alone
+        cursor.close()
         connection.close()
 
 

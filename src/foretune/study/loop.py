@@ -119,9 +119,13 @@ class Loop:
                         attempt = self._open[message.key]
                         if message.kind == "call":
                             pool.reply(message.key, _answer(attempt, *message.content))
+                        elif message.kind == "done" and message.content.error is None:
+                            self._finish(attempt, message.content)
+                        elif self._ctrl_c.pressed:
+                            continue  # Ctrl-C also reaches what the function started, and may be the cause
                         elif message.kind == "done":
                             self._finish(attempt, message.content)
-                        elif not self._ctrl_c.pressed:
+                        else:
                             self._bury(attempt, message.content)
                     self._fill(pool, source, workers)
             except BaseException as error:

@@ -28,7 +28,7 @@ def whole(name: str, value: Any, least: int) -> int:
 
 def read_objectives(minimize: Names, maximize: Names) -> tuple[Objective, ...]:
     """The minimised ones first. `True` stands for the number that the function returns."""
-    objectives = []
+    objectives: list[Objective] = []
     for argument, given in (("minimize", minimize), ("maximize", maximize)):
         names = [] if given is None or given is False else [UNNAMED] if given is True else given
         for name in names if isinstance(names, list | tuple) else [names]:

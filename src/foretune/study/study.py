@@ -11,7 +11,7 @@ from foretune.errors import UnknownNameError, UsageError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import Config, State, Trial
-from foretune.run import Run, as_number
+from foretune.run import Run, as_number, made
 from foretune.samplers import make_sampler
 from foretune.space import Parameter, Space, pack, unpack
 from foretune.stoppers import make_stopper
@@ -141,8 +141,7 @@ class Study:
     @property
     def folder(self) -> Path:
         """The study's own folder, made on first use. Trial n keeps its files in `folder / str(n)`."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        return self._folder
+        return made(self._folder)
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Stoppers, replayed on recorded training curves."""
