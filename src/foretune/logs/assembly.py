@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from foretune.errors import UsageError
 from foretune.logs import clock, pool
 from foretune.logs.names import control_of, is_split, is_validation, split_run, words_of
-from foretune.logs.runs import Log, controls_among
+from foretune.logs.runs import Log, aligned, all_steps, controls_among, placed
 from foretune.logs.sheet import Sheet, as_numbers, check_size, is_blank
 from foretune.records.curve import Curve, Floats
 
@@ -159,14 +158,14 @@ def _from_wide(steps: Floats, columns: Mapping[str, pl.Series]) -> tuple[Floats,
         if not clock.is_unordered(steps):
             counters = clock.counters_among(columns)
             stands = clock.surviving(steps, (present[name] for name in columns if name not in counters))
-        distinct = np.unique(steps[stands])
+        distinct = all_steps([steps[stands]])
         places = np.searchsorted(distinct, steps)
     metrics = {}
     for name, cells in columns.items():
         rows, values = np.flatnonzero(present[name]), cells.drop_nulls().to_numpy()
         if not stands.all():
             rows, values = rows[stands[rows]], values[stands[rows]]
-        metrics[name] = _placed(len(distinct), places if len(rows) == len(steps) else places[rows], values)
+        metrics[name] = placed(len(distinct), places if len(rows) == len(steps) else places[rows], values)
     return distinct, metrics, len(steps) - int(stands.sum())
 
 
@@ -178,22 +177,11 @@ def _from_long(steps: Floats, keys: pl.Series, values: pl.Series) -> tuple[Float
         own = part["step"].to_numpy()
         stands = clock.surviving(own, [] if clock.is_unordered(own) else [np.ones(len(own), dtype=bool)])
         series[str(name)] = own[stands], part["value"].to_numpy()[stands]
-    distinct = np.unique(np.concatenate([[], *(own for own, _ in series.values())]))
+    distinct = all_steps(own for own, _ in series.values())
     check_size(len(distinct), len(series))
-    metrics = {
-        name: _placed(len(distinct), np.searchsorted(distinct, own), cells)
-        for name, (own, cells) in series.items()
-    }
-    return distinct, metrics, len(rows) - sum(len(own) for own, _ in series.values())
+    return distinct, aligned(series, distinct), len(rows) - sum(len(own) for own, _ in series.values())
 
 
 def _masked(cells: pl.Series) -> Floats:
     values = cells.rechunk().to_numpy()
     return np.ma.masked_array(values, cells.is_null().to_numpy()) if cells.has_nulls() else values
-
-
-def _placed(length: int, places: NDArray[np.integer], values: Floats) -> Floats:
-    cells, empty = np.empty(length), np.ones(length, dtype=bool)
-    cells[places], empty[places] = values, False
-    cells.flags.writeable = False  # so that the curve need not copy it
-    return np.ma.masked_array(cells, empty)

@@ -1,12 +1,15 @@
 """One run as read from a log, and how to tell apart several runs that share a table's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foretune.logs.names import control_of, is_band, split_run, words_of
 from foretune.records.curve import Curve, Floats
+
+Series = tuple[Floats, Floats]  # steps and values
 
 
 @dataclass(frozen=True)
@@ -44,19 +47,36 @@ def runs_side_by_side(curve: Curve) -> list[str]:
 def narrow(log: Log, run: str) -> Log:
     """One of the runs that stand side by side, with its metrics under their plain names."""
     curve = log.curve
-    series = {
-        split_run(name)[1]: curve.series(name)
-        for name in curve.metric_names
-        if split_run(name)[0] == run and not is_band(name)
-    }
-    steps = np.unique(np.concatenate([[], *(own for own, _ in series.values())]))
-    metrics: dict[str, np.ma.MaskedArray] = {}
-    for name, (own, values) in series.items():
-        metrics[name] = np.ma.masked_all(len(steps))
-        metrics[name][np.searchsorted(steps, own)] = values
-    sources = controls_among(metrics)
-    controls = {name: cells[np.searchsorted(curve.steps, steps)] for name, cells in curve.controls.items()}
+    names = [name for name in curve.metric_names if split_run(name)[0] == run and not is_band(name)]
+    metrics = {split_run(name)[1]: curve.series(name) for name in names}
+    sources = controls_among({name: values for name, (_, values) in metrics.items()})
+    controls = {name: curve.control(name) for name in curve.control_names}
     controls |= {control: metrics[source] for control, source in sources.items()}
-    return replace(
-        log, curve=Curve(steps, metrics, controls, horizon=curve.horizon, name=run), sources=sources
-    )
+    return replace(log, curve=curve_of(metrics, controls, curve.horizon, run), sources=sources)
+
+
+def curve_of(
+    metrics: Mapping[str, Series], controls: Mapping[str, Series], horizon: float | None, name: str | None
+) -> Curve:
+    """A curve from series that each have steps of their own."""
+    steps = all_steps(own for own, _ in (*metrics.values(), *controls.values()))
+    return Curve(steps, aligned(metrics, steps), aligned(controls, steps), horizon=horizon, name=name)
+
+
+def all_steps(parts: Iterable[Floats]) -> Floats:
+    steps = np.sort(np.concatenate([[], *parts]), kind="stable")  # on sorted parts, far quicker than `unique`
+    return steps[np.diff(steps, append=np.inf) > 0]
+
+
+def aligned(series: Mapping[str, Series], steps: Floats) -> dict[str, Floats]:
+    return {
+        name: placed(len(steps), np.searchsorted(steps, own), cells) for name, (own, cells) in series.items()
+    }
+
+
+def placed(length: int, places: NDArray[np.integer], values: Floats) -> Floats:
+    """A column that is empty but for these places. Of values that share one, the last stays."""
+    cells, empty = np.empty(length), np.ones(length, dtype=bool)
+    cells[places], empty[places] = values, False
+    cells.flags.writeable = False  # so that the curve need not copy it
+    return np.ma.masked_array(cells, empty)

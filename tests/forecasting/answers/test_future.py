@@ -173,6 +173,14 @@ def test_a_column_of_one_of_several_runs_brings_that_runs_rate():
     assert "the first of 2" in forecast(run(None, **columns)).assumptions[0]
 
 
+def test_a_long_curve_is_thinned_for_the_forecaster_alone():
+    steps = np.arange(100_001)
+    losses = np.where(steps == 12_345, 0.5, 3 - steps / 100_000)
+    future = forecast(ft.Curve(steps, {"loss": losses}, {"lr": np.ones(len(steps))}), until=100_100)
+    assert len(future.question.curve) <= 20_000
+    assert (future.best.median, future.final.median) == (0.5, pytest.approx(1.9, abs=0.01))
+
+
 def test_a_horizon_at_the_last_step_gives_the_last_value():
     assert forecast(run(), until=500).final.interval() == (2, 2)
 

@@ -41,7 +41,9 @@ def backtest(question: Question, shares: Sequence[float]) -> list[Backtest]:
     for cut in dict.fromkeys(cuts.tolist()):
         if cut >= _FEWEST_POINTS and steps[0] < steps[cut - 1] < steps[-1]:
             start, end = steps[cut - 1].item(), steps[-1].item()
-            earlier = replace(question, curve=question.curve.until(start), until=end)
+            earlier = replace(
+                question, curve=question.curve.until(start), seen=(steps[:cut], values[:cut]), until=end
+            )
             forecast = Estimate(earlier.sample(plan).values[:, -1])
             results.append(Backtest(start, end, forecast, float(values[-1]), float(values[cut - 1])))
     return results

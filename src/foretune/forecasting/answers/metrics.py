@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.logs.names import (
@@ -16,10 +17,11 @@ from foretune.logs.names import (
     words_of,
 )
 from foretune.logs.reading import listed
-from foretune.logs.runs import Log, narrow, runs_side_by_side
+from foretune.logs.runs import Log, Series, curve_of, narrow, runs_side_by_side
 from foretune.records.curve import Curve, Floats
 
 ENOUGH_POINTS = 5
+_MOST_POINTS = 20_000
 _BLOW_UP = 10  # times the first loss, and ten times as many times the best
 _RISING = frozenset({"reward", "rewards", "rew", "return", "returns", "score", "psnr", "fitness"})
 
@@ -83,41 +85,53 @@ def is_maximized(metric: str, values: Floats, said: list[str]) -> bool:
     return rises
 
 
-def divergence_step(curve: Curve, metric: str) -> float | None:
+def divergence_step(curve: Curve, metric: str, steps: Floats, values: Floats) -> float | None:
     """Where the metric, or the loss beside it, turned into NaN, infinity or a huge loss and stayed so."""
-    last_finite = _last_finite_step(curve, metric)
-    for name in filter(None, (metric, companion_of(metric, curve.metric_names))):
-        steps, values = curve.series(name)
-        bad = ~np.isfinite(values)
-        good = np.flatnonzero(~bad)
-        if not len(good):
-            if name == metric:
-                return float(steps[0])
-            continue
-        # Some loggers write NaN for "not measured". That shows as earlier gaps of the same length.
-        if len(values) - 1 - good[-1] > np.diff(good, prepend=-1).max() - 1 and steps[-1] >= last_finite:
-            return float(steps[good[-1] + 1])
-        finite = values[good]
-        if name == metric and kind_of(name) == "loss" and finite.min() > 0:
-            sound = np.flatnonzero(finite <= _BLOW_UP * max(finite[0], _BLOW_UP * finite.min()))
-            if len(finite) - 1 - sound[-1] >= 3:
-                return float(steps[good[sound[-1] + 1]])
+    finite = np.isfinite(values)
+    if not finite.any():
+        return float(steps[0])
+    if (row := _lost_from(finite)) is not None:
+        return float(steps[row])
+    if not finite.all():
+        steps, values = steps[finite], values[finite]
+    if kind_of(metric) == "loss" and (least := values.min()) > 0:
+        since = int(np.argmax(values[::-1] <= _BLOW_UP * max(values[0], _BLOW_UP * least)))
+        if since >= 3:
+            return float(steps[-since])
+    if companion := companion_of(metric, curve.metric_names):
+        beside, losses = curve.series(companion)
+        if (row := _lost_from(np.isfinite(losses))) is not None and beside[row] > steps[-1]:
+            return float(beside[row])
     return None
 
 
-def _last_finite_step(curve: Curve, metric: str) -> float:
-    steps, values = curve.series(metric)
-    return float(steps[np.isfinite(values)].max(initial=-(2**62)))
+def _lost_from(finite: NDArray[np.bool_]) -> int | None:
+    """Where the values stop being finite for good, unless earlier gaps show that NaN means "not measured"."""
+    if not finite.any() or finite[-1]:
+        return None
+    rows = np.flatnonzero(finite)
+    return int(rows[-1]) + 1 if len(finite) - rows[-1] > np.diff(rows, prepend=-1).max() else None
 
 
-def without_gaps(curve: Curve, metric: str) -> Curve:
-    """The stray NaNs and infinities of a run that went on regardless are taken for empty cells."""
+def for_forecaster(curve: Curve, metric: str) -> Curve:
+    """The curve without the stray NaNs of a run that went on regardless, and thinned if it is very long."""
     names = [name for name in (metric, companion_of(metric, curve.metric_names)) if name]
-    if all(np.isfinite(curve.series(name)[1]).all() for name in names):
+    series = {name: curve.series(name) for name in names}
+    if len(curve) <= _MOST_POINTS and all(np.isfinite(values).all() for _, values in series.values()):
         return curve
-    metrics = curve.metrics
-    metrics |= {name: np.ma.masked_invalid(metrics[name]) for name in names}
-    return Curve(curve.steps, metrics, curve.controls, horizon=curve.horizon, name=curve.name)
+    metrics = {name: _thinned(*both) for name, both in series.items()}
+    controls = {name: _thinned(*curve.control(name)) for name in curve.control_names}
+    reduced = curve_of(metrics, controls, curve.horizon, curve.name)
+    if reduced.last_step < curve.last_step:
+        reduced.append(curve.last_step, {})
+    return reduced
+
+
+def _thinned(steps: Floats, values: Floats) -> Series:
+    """Every nth finite value, up to the last. Means would hide how much single values scatter."""
+    rows = np.flatnonzero(np.isfinite(values))
+    rows = rows[:: -(len(rows) // _MOST_POINTS + 1)][::-1]
+    return steps[rows], values[rows]
 
 
 def as_context(others: Sequence[Curve], curve: Curve, metric: str, said: list[str]) -> list[Curve]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -23,6 +22,7 @@ _EXTENSION = 2  # with no horizon to go by, look as far ahead as the run has com
 class Question:
     curve: Curve
     metric: str
+    seen: tuple[Floats, Floats]  # the steps and finite values of the metric, however many
     maximize: bool
     until: float
     plan: Plan | None  # None where the future rate is unknown
@@ -33,13 +33,6 @@ class Question:
     forecaster: Forecaster | None
     assumptions: tuple[str, ...]
     diverged_at: float | None
-
-    @cached_property
-    def seen(self) -> tuple[Floats, Floats]:
-        """The metric's finite values so far, and their steps."""
-        steps, values = self.curve.series(self.metric)
-        finite = np.isfinite(values)
-        return steps[finite], values[finite]
 
     @property
     def is_open(self) -> bool:
@@ -80,17 +73,19 @@ def pose(
 ) -> Question:
     _check(curve, until, schedule, context, seed, samples, forecaster)
     said: list[str] = []
+    about_context: list[str] = []
     curve, metric = metrics.pick(curve, metric, said)
-    values = curve.series(metric)[1]
+    steps, values = curve.series(metric)
     if not len(values):
         raise UsageError(f"{metric!r} has no values yet: it is too early to tell")
     maximize = metrics.is_maximized(metric, values, said) if maximize is None else maximize
-    diverged_at = metrics.divergence_step(curve, metric)
-    if diverged_at is None:
-        curve = metrics.without_gaps(curve, metric)
-        steps = curve.series(metric)[0]
-        if steps[0] == steps[-1]:
-            raise UsageError(f"{metric!r} has a value at only one step: it is too early to tell")
+    diverged_at = metrics.divergence_step(curve, metric, steps, values)
+    finite = np.isfinite(values)
+    seen = (steps, values) if finite.all() else (steps[finite], values[finite])
+    if diverged_at is None and seen[0][0] == seen[0][-1]:
+        raise UsageError(f"{metric!r} has a value at only one step: it is too early to tell")
+    context = metrics.as_context(context, curve, metric, about_context)
+    curve = metrics.for_forecaster(curve, metric)
     if until is not None and until < curve.last_step:
         raise UsageError(
             f"the horizon {until:,.10g} lies before the last step, {curve.last_step:,.10g}: give a later one"
@@ -109,10 +104,10 @@ def pose(
     elif "lr" not in curve.control_names:
         said.append("Schedule: as given, taking the rate so far to have been its rate at the last step.")
     plan = logged_plan if schedule is None else _plan_of(schedule, curve, logged_plan, until, seed)
-    context = metrics.as_context(context, curve, metric, said)
     return Question(
         curve,
         metric,
+        seen,
         maximize,
         until,
         plan,
@@ -121,7 +116,7 @@ def pose(
         samples,
         seed,
         forecaster,
-        tuple(said),
+        (*said, *about_context),
         diverged_at,
     )
 
