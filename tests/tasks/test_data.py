@@ -154,6 +154,11 @@ def test_a_sentence_is_in_one_split_however_often_it_occurs(folder, sentences):
     assert [len(examples) / 3000 for examples in found.values()] == pytest.approx([0.75, 0.2, 0.05], abs=0.02)
 
 
+def test_text_saved_in_other_ways_reads_the_same(folder):
+    (folder / "NOTES.TXT").write_text("fu\u0308r\rsie\r", encoding="utf-8")
+    assert sorted(line for lines in splits("lm1b", folder).values() for line in lines) == ["für", "sie"]
+
+
 def test_penn_treebank_keeps_its_own_splits(folder, sentences):
     assert [len(examples) for examples in splits("ptb", None).values()] == [42068, 3370, 3761]
     parts = {"train": sentences(200), "valid": sentences(9, 1), "test": sentences(9, 2)}

@@ -149,7 +149,8 @@ def _splits(options: Options, side: int) -> dict[str, Batch]:
     held = math.ceil((options.holdout or 0.05) * len(order))
     if held == len(order):
         raise UsageError(f"{options.data} holds too few training images to set any aside: give more")
-    parts = {"train": ("train", order[held:]), "val": ("train", order[:held]), "test": ("test", slice(None))}
+    every = np.arange(len(arrays["test_labels"]))
+    parts = {"train": ("train", order[held:]), "val": ("train", order[:held]), "test": ("test", every)}
     return {
         split: tuple(
             torch.from_numpy(arrays[f"{file}_{kind}"][rows]).to(options.device)

@@ -2,6 +2,7 @@
 
 import gzip
 import importlib.metadata
+import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from foretune.errors import UsageError, import_extra
-from foretune.tasks.sources import Archive, data_files, fingerprint, matching
+from foretune.tasks.sources import Archive, data_files, fingerprint, matching, plain_name
 
 Example = tuple[str, ...]
 """A sentence, or a sentence and its translation."""
@@ -93,7 +94,9 @@ class Corpus:
             ]
             yield from ((line.strip(),) for line in text.split("\n") if line.strip())
         for group in groups or ():
-            for lines in zip_longest(*map(_lines, group)):
+            # In pairs only a line feed ends a line: WMT's stray carriage returns would misalign them.
+            newline = "\n" if len(group) == 2 else None
+            for lines in zip_longest(*(_lines(path, newline) for path in group)):
                 if None not in lines:
                     if all(lines):
                         yield lines
@@ -135,7 +138,7 @@ def _plain_files(files: Sequence[Path]) -> dict[str, list[tuple[Path, ...]]]:
 def _paired_files(files: Sequence[Path]) -> dict[str, list[tuple[Path, ...]]]:
     splits: dict[str, list[tuple[Path, ...]]] = {"train": [], "val": [], "test": []}
     for english in matching(files, "en.txt", "*.en"):
-        name = english.name.removesuffix(".gz")
+        name = plain_name(english)
         stem = name.removesuffix(".en")
         partner = "de.txt" if name == "en.txt" else f"{stem}.de"
         german = [path for path in matching(files, partner) if path.parent == english.parent]
@@ -145,12 +148,11 @@ def _paired_files(files: Sequence[Path]) -> dict[str, list[tuple[Path, ...]]]:
     return splits
 
 
-def _lines(path: Path) -> Iterator[str]:
-    opener = gzip.open if path.suffix == ".gz" else open
+def _lines(path: Path, newline: str | None) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        # Only a line feed ends a line: WMT has stray carriage returns, which would misalign the languages.
-        with opener(path, "rt", encoding="utf-8-sig", newline="\n") as file:
+        with opener(path, "rt", encoding="utf-8-sig", newline=newline) as file:
             for line in file:
-                yield line.strip()
+                yield unicodedata.normalize("NFC", line.strip())
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise UsageError(f"cannot read {path} as UTF-8 text ({error}): replace or convert it") from error

@@ -63,12 +63,12 @@ class MLPTraining(Training):
         return _examples(self.options.holdout, self.options.device)
 
     def build(self, config: Mapping[str, Any]) -> tuple[nn.Module, torch.optim.Optimizer]:
-        model = nn.Sequential()
+        layers: list[nn.Module] = []
         for weight, bias in self._initial_layers(torch.default_generator):
-            layer = nn.Linear(*weight.T.shape, device="meta")
+            layer = nn.Linear(weight.shape[1], len(weight), device="meta")
             layer.weight, layer.bias = nn.Parameter(weight), nn.Parameter(bias)
-            model.extend([layer, nn.ReLU()])
-        model = model[:-1].to(self.options.device)
+            layers += [layer, nn.ReLU()]
+        model = nn.Sequential(*layers[:-1]).to(self.options.device)
         return model, torch.optim.SGD(model.parameters(), **{name: config[name] for name in _SPACE})
 
     def batches(self, seed: int) -> Iterator[Batch]:

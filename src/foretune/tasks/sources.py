@@ -48,12 +48,16 @@ def data_files(folder: Path | None, archives: Sequence[Archive] = ()) -> list[Pa
 
 def matching(files: Sequence[Path], *patterns: str) -> list[Path]:
     """The files whose name, with or without `.gz`, fits a pattern. One there both ways counts once."""
-    by_name = {path.with_name(path.name.removesuffix(".gz")): path for path in reversed(files)}
+    by_name = {path.with_name(plain_name(path)): path for path in reversed(files)}
     return sorted(
         path
         for plain, path in by_name.items()
         if any(fnmatchcase(plain.name, pattern) or path.name == pattern for pattern in patterns)
     )
+
+
+def plain_name(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz")
 
 
 def fingerprint(files: Sequence[Path], *settings: object) -> str:
