@@ -142,6 +142,16 @@ def test_groups_keep_their_ratios_and_zero_stays_zero():
     assert binding.applied() == {"lr": 0.4, "weight_decay": 0.2, "momentum": 0.5}
 
 
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.RMSprop, torch.optim.Adam])
+def test_a_momentum_of_zero_is_no_trap(kind):
+    def last_move(momentum):
+        optimizer = kind([torch.zeros(1)])
+        bound(optimizer, Table([0, 1], momentum=[0, momentum]), momentum=0)
+        return rates(optimizer, steps=3)[-1]
+
+    assert last_move(0.5) > 1.05 * last_move(0)
+
+
 def test_loaded_state_keeps_its_moments_and_loses_its_controls():
     donor = torch.optim.AdamW([torch.zeros(1)], lr=0.5, weight_decay=0.3, betas=(0.7, 0.99))
     rates(donor, steps=3)
@@ -246,6 +256,8 @@ def test_a_live_parameter_bound_to_nothing_is_an_error(name, model, message):
 def test_other_mistakes_are_named():
     with pytest.raises(UsageError, match="Optimizer first"):
         Binding(nn.Linear(1, 1), None, ["lr"])
+    with pytest.raises(UsageError, match="picks its own rate"):
+        Binding(torch.optim.Rprop([torch.zeros(1)]), None, ["lr"])
     with pytest.raises(UsageError, match="another optimiser"):
         Binding(sgd(0.1), None, ["lr"], shapes.StepLR(sgd(0.1), 1))
     with pytest.raises(UsageError, match="between 0 and 1"):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import Optimizer, Rprop
 from torch.optim.lr_scheduler import LRScheduler
 
 from foretune.control.bound_values import reference_group
@@ -48,10 +48,10 @@ class RateCells:
 class BoundRate:
     def __init__(self, optimizer: Optimizer, configured: float | None, scheduler: Any) -> None:
         self._optimizer, self._configured, self._cells = optimizer, configured, RateCells(optimizer)
-        if any(group.get("lr") is None for group in optimizer.param_groups):
+        if isinstance(optimizer, Rprop) or any(group.get("lr") is None for group in optimizer.param_groups):
             raise UsageError(
                 f"the live parameter 'lr' is bound to nothing: this {type(optimizer).__name__} picks its own "
-                "rate. Build it with lr=, or make 'lr' not live"
+                "rate. Use one that follows lr=, or make 'lr' not live"
             )
         self.own = self._read_all()
         self._shown = list(self.own)  # what foretune last left in the groups

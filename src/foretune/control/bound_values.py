@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torch import nn
+from torch import nn, zeros_like
 from torch.nn.modules.dropout import _DropoutNd
-from torch.optim import Optimizer
+from torch.optim import Optimizer, RMSprop
 
 from foretune.errors import UsageError
 
@@ -55,6 +55,8 @@ class GroupValue:
             if share is None:
                 continue
             if self._name in group:
+                if self._name == "momentum" and value and not group["momentum"]:
+                    self._start_momentum(group)
                 group[self._name] = value * share
             else:
                 betas = list(group["betas"])
@@ -69,6 +71,12 @@ class GroupValue:
 
     def restore(self, state: list[Any]) -> None:
         self._reference, self._nominal, self._shares = state
+
+    def _start_momentum(self, group: Mapping[str, Any]) -> None:
+        """RMSprop makes its buffers at the first update only, and none if the momentum was zero then."""
+        for weight in group["params"] if isinstance(self._optimizer, RMSprop) else ():
+            if state := self._optimizer.state.get(weight):
+                state.setdefault("momentum_buffer", zeros_like(weight))
 
     def _share(self, value: float | None) -> float | None:
         if value is None or not self._nominal:  # none anywhere: the user left the setting to foretune
