@@ -20,6 +20,7 @@ SHAPES = {
     "plateau": 5,
     "piecewise": 10,
 }
+BOLDNESS = 2.7  # the best rate of a task is typically 1.8 times the usual one, so this lands a little above
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Member:
 def draw_members(recipe: Recipe) -> list[Member]:
     rng = recipe.rng(1)
     members: list[Member] = []
-    for _ in range(rng.binomial(max(recipe.population // 12, 1), 0.55 if recipe.population > 6 else 0.3)):
+    chances = max(recipe.population // (6 if recipe.is_bold else 12), 1)
+    for _ in range(rng.binomial(chances, 0.55 if recipe.population > 6 else 0.3)):
         members += _branches(rng, recipe, len(members))
     favourite = pick(rng, SHAPES)  # most of a real search shares one shape
     while len(members) < recipe.population:
@@ -64,7 +66,7 @@ def _member(rng: np.random.Generator, recipe: Recipe, shape: str, wild: float = 
         if not recipe.optimizer.startswith("adam"):
             start["lr"] *= ((1 - start["momentum"]) / 0.1) ** 0.7
     start["lr"] *= log_uniform(rng, 1e-3, 200) if rng.random() < wild else np.exp(rng.normal(-0.1, 0.95))
-    start["lr"] *= 0.25 if recipe.prelude else 1
+    start["lr"] *= (0.25 if recipe.prelude else 1) * (BOLDNESS if recipe.is_bold else 1)
     if rng.random() < 0.75:
         limits = {"adamw": (3e-3, 1), "adam": (1e-6, 2e-3), "rmsprop": (1e-6, 2e-3)}
         start["weight_decay"] = log_uniform(rng, *limits.get(recipe.optimizer, (1e-5, 1e-2)))

@@ -65,6 +65,11 @@ class Recipe:
         return self.reports * self.interval
 
     @property
+    def is_bold(self) -> bool:
+        """Tasks of an odd thousand try higher rates, where noise and divergence matter, and branch more."""
+        return self.number // 1000 % 2 == 1
+
+    @property
     def task(self) -> str:
         return f"zoo/{self.size}-{self.number:06d}-{self.family}-{self.source}-{self.optimizer}"
 

@@ -144,7 +144,7 @@ def test_branches_share_their_prefix_and_then_follow_their_own_rates(sources):
 
 
 def test_every_drawn_control_is_in_range():
-    for number in range(60):
+    for number in range(970, 1030):
         for member in plans.draw_members(replace(recipes.draw("small", number), population=12)):
             assert all(np.isfinite(values).all() and values.min() >= 0 for values in member.controls.values())
             assert max(member.controls["momentum"].max(), member.controls["dropout"].max()) < 1
