@@ -109,9 +109,7 @@ def main() -> None:
     losses = train(network, loss, training, progress=progress).losses
     checkpoint(args.seconds)
     tenths = [round(float(np.nanmean(part)), 3) for part in np.array_split(losses, 10)]
-    print(
-        f"{len(losses)} updates of {args.batch}, {np.isnan(losses).sum()} not finite; loss by tenths: {tenths}"
-    )
+    print(f"{len(losses)} updates of {args.batch}, {np.isnan(losses).sum()} not finite; losses: {tenths}")
 
 
 if __name__ == "__main__":

@@ -51,8 +51,9 @@ def test_search_the_store_and_logs_never_load_torch(tmp_path):
     (tmp_path / "log.csv").write_text("step,loss\n1,2\n")
     program = """
 import sys, foretune as ft, foretune.cli.app
+space = {"x": ft.Float(0, 1), "y": ft.Float(0, 1)}
 for sampler in ("auto", "tpe", "gp", "cmaes"):
-    study = ft.Study({"x": ft.Float(0, 1), "y": ft.Float(0, 1)}, store="runs.db", name=sampler, sampler=sampler)
+    study = ft.Study(space, store="runs.db", name=sampler, sampler=sampler)
     study.optimize(lambda run: run.config["x"], trials=14)
 ft.read_log("log.csv")
 print("torch" in sys.modules)

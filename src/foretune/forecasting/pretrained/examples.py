@@ -185,7 +185,7 @@ def examples_of(groups: Tracks, dice: Dice, with_context: bool) -> Examples:
     now = torch.where(twins, fork, now).clamp(min=1e-6)
     twins &= until[:, :1] == until[:, 1:]
 
-    # Sometimes only one side of the schedule is known: a log without a plan, or a plan for a log without rates.
+    # Sometimes only one side is known: a log without a plan, or a plan for a log without rates.
     controls = pair.controls.masked_fill(((pair.step > now) & group.chance(0.08))[..., None], torch.nan)
     controls = controls.masked_fill(((pair.step < now) & group.chance(0.05))[..., None], torch.nan)
     tracks = pair._replace(controls=controls).map(lambda field: field.flatten(0, 1))

@@ -1,7 +1,7 @@
 """What the network reads: tracks cut into tokens, described relative to the latest observation.
 
-A sequence is the context runs (if any), the past and the future, with `TOKENS` positions each. Future positions
-carry times and controls only.
+A sequence is the context runs (if any), the past and the future, with `TOKENS` positions each. Future
+positions carry times and controls only.
 """
 
 from typing import NamedTuple
@@ -199,8 +199,8 @@ def _block(numbers: list[Tensor], present: Tensor) -> Tensor:
 def pose(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = None) -> Question:
     """Ask how tracks (batch,) go on from step `now` to step `until`, both (batch, 1).
 
-    Of the points after `now`, only the steps, the controls and which values are not NaN are read. `context` is
-    (batch, CONTEXT_RUNS); a missing run has no values.
+    Of the points after `now`, only the steps, the controls and which values are not NaN are read.
+    `context` is (batch, CONTEXT_RUNS); a missing run has no values.
     """
     observed = tracks.step <= now
     past = _Groups(observed & tracks.value.isfinite())

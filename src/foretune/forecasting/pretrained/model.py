@@ -85,7 +85,7 @@ class PretrainedForecaster:
         samples: int = 1000,
         seed: int = 0,
     ) -> Floats:
-        """(others, samples): the final value under each other plan minus that under `plan`; NaN if one diverges.
+        """(others, samples): each other plan's final value minus that of `plan`; NaN if one diverges.
 
         What is unknown about the task moves all plans' results together, so a difference is far surer than
         either forecast. A Gaussian copula, with correlations that the network predicts, joins the forecasts.
@@ -127,7 +127,7 @@ class PretrainedForecaster:
         seed: int = 0,
         progress: Progress | None = None,
     ) -> "PretrainedForecaster":
-        """A copy that has trained further on runs of one task, for `updates` or `seconds`, whichever ends first."""
+        """A copy trained further on runs of one task, for `updates` or `seconds`, whichever ends first."""
         from foretune.forecasting.pretrained.training import fine_tune  # forecasting alone never needs it
 
         network = copy.deepcopy(self.network)

@@ -1,8 +1,8 @@
-"""The pre-trained network: the Transformer reads a question once, and the digit head draws any number of paths.
+"""The pre-trained network: the Transformer reads a question once, and the digit head draws many paths.
 
-Each future position gives a centre and a spread. The digits spell the residual in units of that spread, so one
-vocabulary serves sharp and vague forecasts. A path is drawn from its end backwards: the final value, which
-matters most, is then one draw and not the sum of many.
+Each future position gives a centre and a spread. The digits spell the residual in units of that spread, so
+one vocabulary serves sharp and vague forecasts. A path is drawn from its end backwards: the final value,
+which matters most, is then one draw and not the sum of many.
 """
 
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ class Network(nn.Module):
     def loss(
         self, tokens: Tensor, answers: Tensor, asked: Tensor, twins: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """`answers` are squashed values, infinite where diverged. `twins` marks rows 2i and 2i + 1 that share a past."""
+        """`answers` are squashed, and infinite where diverged. `twins`: rows 2i and 2i + 1 share a past."""
         outlook = self(tokens)
         finite = asked & answers.isfinite()
         error = answers.where(finite, 0).clamp(-WIDEST, WIDEST) - outlook.centre
@@ -117,7 +117,7 @@ class Network(nn.Module):
         return (unit + within - 0.5) * 2 * REACH
 
     def residuals(self, states: Tensor, samples: int, generator: torch.Generator) -> Tensor:
-        """(samples, positions), in spreads, from one question's states (positions, width). NaN once diverged."""
+        """(samples, positions), in spreads, from states (positions, width). NaN once diverged."""
         final = self._draw(states[-1:], states.new_zeros((samples, self.size.head_width)), generator)
         drawn, running = [final], final
         for state in states[:-1].flip(0):

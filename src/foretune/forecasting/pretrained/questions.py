@@ -1,4 +1,4 @@
-"""A user's curve, plans and context runs as a question for the network, and its answers in the user's units."""
+"""A user's curve, plans and context runs as a question for the network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,8 @@ class Inquiry:
 
 def _future_steps(steps: Floats, until: float) -> Floats:
     """Evenly spaced, and no denser than the run reports: a denser path would overstate its best value."""
-    gaps = np.diff(np.unique(steps[len(steps) // 2 - 1 :]))
+    gaps = np.diff(steps[len(steps) // 2 - 1 :])
+    gaps = gaps[gaps > 0]
     count = int(np.clip(round((until - steps[-1]) / np.median(gaps)), 1, TOKENS)) if len(gaps) else TOKENS
     future = np.linspace(steps[-1], until, count + 1)[1:]
     whole = np.all(steps == np.floor(steps)) and until == int(until)
@@ -51,8 +52,8 @@ def _with_future(past: Floats, curve: Curve, future: Floats, plan: Plan | None) 
         )
         if name in planned and not (np.isfinite(values).all() and values.min() >= 0):
             raise UsageError(f"the schedule's {name} must be finite and 0 or more up to step {future[-1]:g}")
-        if np.isnan(past[-1, column]):
-            table[len(past) - 1, column] = values[0]  # the plan is then read relative to its start
+        if np.isnan(past[-1, column]):  # the plan is then read relative to its value at the last step
+            table[len(past) - 1, column] = np.ravel(plan(np.array([now])).get(name, np.nan))[0]
         elif curve.last_step > now:  # the log's controls go on after the metric's last value
             steps, logged = curve.control(name)
             values = np.where(probes < steps[-1], logged[np.searchsorted(steps[:-1], probes)], values)
@@ -83,7 +84,7 @@ def inquire(
 ) -> Inquiry:
     steps, values = curve.series(metric)
     finite = np.isfinite(values)
-    if len(np.unique(steps[finite])) < 2:
+    if not finite.any() or np.ptp(steps[finite]) == 0:
         raise UsageError(f"{metric!r} has finite values at fewer than two steps: wait for more")
     if not steps[-1] < until < np.inf:
         raise UsageError(f"the horizon {until:g} must come after the last step, {steps[-1]:g}")

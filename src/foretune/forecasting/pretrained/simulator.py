@@ -17,39 +17,33 @@ from foretune.forecasting.pretrained.tracks import MARGIN, POINTS, Kind, Tracks
 
 # Kinds of task, with their shares: one pass over a corpus; long, strongly regularised training; small data;
 # fine-tuning; anything.
-SHARES = (0.26, 0.22, 0.22, 0.12, 0.18)
+SHARES = (0.27, 0.26, 0.18, 0.13, 0.16)
 
 # For each kind, a log-uniform range. Time, rate and the usual final loss are 1.
 RANGES = {
-    "start": [(2.3, 4.5), (1.7, 12), (1.3, 30), (1.2, 12), (1.02, 300)],  # the loss before training
-    "left": [
-        (0.04, 0.25),
-        (0.03, 0.45),
-        (0.02, 0.8),
-        (0.02, 0.7),
-        (0.002, 0.97),
-    ],  # the share that can still go
-    "power": [(0.33, 1.0), (0.35, 1.6), (0.3, 2), (0.25, 1.5), (0.15, 3)],
-    "saturation": [
-        (0.5, 20),
-        (0.1, 10),
-        (0.3, 20),
-        (0.3, 20),
-        (0.1, 30),
-    ],  # the rate past which speed levels off
-    "heat": [(0.025, 0.17), (0.06, 0.7), (0.01, 0.5), (0.01, 0.3), (0.001, 1.5)],  # the noise floor at rate 1
-    "heat_power": [(0.3, 0.95), (0.35, 1.1), (0.5, 1.5), (0.5, 1.3), (0.3, 2)],
-    "cooling": [(2, 50), (1.5, 40), (3, 200), (3, 100), (1, 300)],  # the speed of the slowest lag
-    "cooling_power": [(0.3, 1.8), (0.5, 1.5), (0.3, 1.2), (0.3, 1.2), (0.2, 1.5)],
-    "memory": [(1e-4, 0.05), (0.02, 1.5), (0.5, 40), (0.2, 12), (0.003, 30)],  # how soon data is memorised
+    # The loss before training, the share of the final one that more training would remove, and how fast.
+    "start": [(2.5, 4.5), (1.7, 12), (1.3, 30), (1.2, 12), (1.02, 300)],
+    "left": [(0.04, 0.17), (0.03, 0.45), (0.02, 0.8), (0.02, 0.7), (0.002, 0.97)],
+    "power": [(0.35, 1.0), (0.35, 1.8), (0.3, 2), (0.25, 1.5), (0.15, 3)],
+    # The rates past which progress gets no faster, and past which training is unstable.
+    "saturation": [(0.7, 20), (0.1, 10), (0.3, 20), (0.3, 20), (0.1, 30)],
+    "limit": [(4, 100), (3, 60), (2, 100), (3, 100), (1.5, 100)],
+    # The noise floor at rate 1, the speed of its slowest lag, and the powers of the rate in each.
+    "heat": [(0.04, 0.17), (0.14, 1.4), (0.01, 0.5), (0.01, 0.3), (0.001, 1.5)],
+    "heat_power": [(0.3, 0.9), (0.35, 1.1), (0.5, 1.5), (0.5, 1.3), (0.3, 2)],
+    "cooling": [(3, 60), (2, 60), (3, 200), (3, 100), (1, 300)],
+    "cooling_power": [(0.3, 1.7), (0.4, 1.4), (0.3, 1.2), (0.3, 1.2), (0.2, 1.5)],
+    # How soon the training data is memorised, and what that costs in validation.
+    "memory": [(1e-4, 0.05), (0.02, 1.5), (0.5, 40), (0.2, 12), (0.003, 30)],
     "overfit": [(0.02, 0.3), (0.005, 0.15), (0.02, 0.7), (0.02, 0.5), (0.003, 0.8)],
-    "jitter": [(2e-4, 3e-3), (0.002, 0.04), (0.003, 0.12), (0.001, 0.05), (2e-4, 0.3)],  # of validation
+    # Noise in the validation and the training loss, and slow departures from the laws above.
+    "jitter": [(1e-4, 3e-3), (0.002, 0.04), (0.003, 0.12), (0.001, 0.05), (2e-4, 0.3)],
     "batch_jitter": [(5e-4, 0.04), (5e-4, 0.02), (0.002, 0.15), (0.005, 0.25), (5e-4, 0.4)],
-    "drift": [(0.005, 0.04), (0.01, 0.1), (0.02, 0.2), (0.02, 0.2), (0.01, 0.3)],
-    "limit": [(4, 100), (3, 60), (2, 100), (3, 100), (1.5, 100)],  # the rate past which training is unstable
-    "wildness": [(0.3, 1.0), (0.2, 0.8), (0.5, 3), (0.3, 1.5), (0.5, 4)],
+    "drift": [(0.004, 0.035), (0.01, 0.1), (0.02, 0.2), (0.02, 0.2), (0.01, 0.3)],
+    # How far people stray from the usual rate, and the absolute length and rate.
+    "wildness": [(0.3, 0.9), (0.2, 0.8), (0.5, 3), (0.3, 1.5), (0.5, 4)],
     "updates": [(2e3, 5e5), (1e4, 1e6), (300, 1e5), (200, 5e4), (100, 1e6)],
-    "adam_rate": [(1.5e-4, 4e-3), (1e-4, 6e-3), (2e-4, 1e-2), (1e-5, 1e-3), (1e-5, 3e-2)],
+    "adam_rate": [(2e-4, 3e-3), (1e-4, 6e-3), (2e-4, 1e-2), (1e-5, 1e-3), (1e-5, 3e-2)],
 }
 SGD_SHARES = (0.0, 0.3, 0.4, 0.15, 0.3)
 LAGS = 4
@@ -92,8 +86,10 @@ class _Simulation:
         self.unlike = self.group.pick((0.55, 0.0), (0.45, self.group.log_uniform(0.03, 1)))
         boost = (0.1 / (1 - self.recipes.momentum)) ** torch.where(task.sgd, 0.9, 0.15)
         self.rate = self.recipes.rate * boost + 1e-9
-        self.speed = self.rate * (1 + 1 / task.saturation) / (1 + self.rate / task.saturation)
-        self.speed = self.speed * (1 - self.recipes.dropout) ** self.group.uniform(0.5, 3) * self._own(0.6)
+        self.strain = self.rate / (task.limit * self._own(0.5))
+        speed = self.rate * (1 + 1 / task.saturation) / (1 + self.rate / task.saturation)
+        speed = speed / (1 + self.group.log_uniform(0.3, 30) * self.strain**2)
+        self.speed = speed * (1 - self.recipes.dropout) ** self.group.uniform(0.5, 3) * self._own(0.6)
         self.progress = (self.speed * self.dt).cumsum(-1)
 
     def _twin(self, draws: Tensor) -> Tensor:
@@ -169,8 +165,7 @@ class _Simulation:
 
     def _accidents(self) -> tuple[Tensor, Tensor]:
         """The log of the spikes that a run recovers from, and whether it has broken for good."""
-        task, group = self.task, self.group
-        strain = self.rate / (task.limit * self._own(0.5))
+        group, strain = self.group, self.strain
         often = (
             group.pick((0.75, 0.0), (0.25, group.log_uniform(0.3, 10))) * self.rate.clamp(max=3)
             + 40 * strain**3
@@ -186,76 +181,78 @@ class _Simulation:
         broken = (self._twin(self.point.uniform()) < hazard).cumsum(-1) > 0
         return (_follow(kicks, keep) / (1 - keep)).clamp(max=25), broken
 
-    def metrics(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Training and validation loss, then training and validation accuracy."""
-        task, group = self.task, self.group
+    def _losses(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The training loss, the validation loss, and the part of that which accuracy follows."""
+        task, group, dropout = self.task, self.group, self.recipes.dropout
         heat, (spikes, broken) = self._heat(), self._accidents()
-        harm = 1 + group.log_uniform(0.01, 0.5) * torch.log1p(self.rate.cummax(-1).values / task.limit * 3)
+        harm = 1 + group.log_uniform(0.01, 0.5) * torch.log1p(3 * self.strain.cummax(-1).values)
         floor = (1 - task.left) * self._own(0.12) * (task.jitter * self._twin(self.run.normal())).exp()
-        floor = floor * harm * (1 + group.uniform(0, 0.4) * self.recipes.dropout)
+        floor = floor * harm * (1 + group.uniform(0, 0.4) * dropout)
         excess = (task.start - floor).clamp(min=0) * self._bias()
         warm = task.heat * self._own(0.4) * heat * (1 + group.uniform(0, 0.5) * excess.clamp(max=3))
-        drift = self._wander(self.progress, group) + 0.4 * self._wander(self.elapsed, self.run)
+        drift = self._wander(self.progress, group) + 0.3 * self._wander(self.elapsed, self.run)
         wobble = (task.drift * drift * (1 - excess / task.start) ** 2).exp()
-        loss = floor + (excess + warm) * wobble
         by_heart, overfit = self._memorised(heat)
+
         kept = group.pick((0.5, 0.0), (0.5, group.uniform(0, 0.8)))
-        train = loss * (kept + (1 - kept) * torch.exp(-group.log_uniform(0.15, 1.3) * by_heart))
+        recall = kept + (1 - kept) * torch.exp(-group.log_uniform(0.15, 1.3) * by_heart)
         # Augmentation and dropout make the training loss the harder of the two, and slower to fall.
-        harder = group.pick((0.6, 0.0), (0.4, group.log_uniform(0.03, 3))) * (task.memory > 0.03)
-        train = (train + harder) * task.start / (task.start + harder) * (1 + 0.3 * self.recipes.dropout)
+        harder = group.pick((0.55, 0.0), (0.45, group.log_uniform(0.03, 3))) * (task.memory > 0.03)
+        train = ((floor + (excess + warm) * wobble) * recall + harder) * task.start / (task.start + harder)
         # An unannounced change of recipe, such as the end of an augmentation.
         change = group.chance(0.06) * (self.elapsed > group.uniform(0.5, 0.95)) * group.uniform(-0.2, 0.05)
+        train = train * (1 + 0.3 * dropout) * self._noise(task.batch_jitter)
+        train = train * (spikes * group.uniform() + change).exp()
+
+        # Validating an average of the weights takes most of the noise away.
+        calm = group.pick((0.87, 1.0), (0.13, group.uniform(0.1, 0.6)))
+        loss = floor + (excess + calm * warm) * wobble
         restless = torch.lerp(
             self.rate.clamp(max=20) ** 0.7, torch.ones_like(heat), group.log_uniform(0.02, 1)
         )
-        shake = self._noise(task.jitter * restless * (1 + excess.clamp(max=2)) ** 0.5) * spikes.exp()
-        train = train * self._noise(task.batch_jitter) * (spikes * group.uniform() + change).exp()
+        shake = self._noise(task.jitter * calm * restless * (1 + excess.clamp(max=2)).sqrt()) * spikes.exp()
         gap = task.overfit * overfit ** group.uniform(0.8, 1.3) * wobble
-        validation, ranking = (loss + gap) * shake, (loss + gap * group.uniform(-0.1, 0.3) ** 2) * shake
+        validation, ranking = (loss + gap) * shake, (loss + gap * group.uniform(0, 0.6) ** 2) * shake
 
         fate = self._twin(self.run.uniform())  # a broken run overflows, explodes, or stays at chance
         blown = (self._twin(self.run.uniform(0, 4)) ** 2).exp() * self._noise(group.log_uniform(0.02, 2))
         wreck = torch.where(fate < 0.45, torch.inf, task.start * torch.where(fate < 0.7, blown, 1.0))
         train, validation, ranking = (torch.where(broken, wreck, x) for x in (train, validation, ranking))
+        return train, validation, ranking
 
+    def _error_odds(self, losses: Tensor) -> Tensor:
+        """The track of an accuracy that is 1 at a loss of 0, and at chance at the starting loss."""
+        group = self.group
         chance = group.pick((0.4, 0.1), (0.2, 0.5), (0.4, group.log_uniform(0.001, 0.3)))
-        usual = torch.lerp(chance, torch.ones_like(chance), torch.sigmoid(0.8 + 1.4 * group.normal()))
-        bend = group.uniform(0.5, 1.6)
-
-        def accuracy(level: Tensor) -> Tensor:
-            # 1 at a loss of 0, `usual` at a loss of 1, and chance at the starting loss.
-            def fading(x: Tensor) -> Tensor:
-                return (1 - (x / (task.start + 0.3)).clamp(max=1) ** bend).clamp(min=1e-6)
-
-            steep = ((usual - chance) / (1 - chance)).log() / fading(torch.ones_like(usual)).log()
-            return chance + (1 - chance) * fading(level) ** steep
-
-        count = group.log_uniform(200, 1e5)
-        return train, validation, accuracy(train), (accuracy(ranking) * count).round().div(count).clamp(max=1)
+        usual, bend = torch.sigmoid(0.8 + 1.4 * group.normal()), group.uniform(0.5, 1.6)
+        skill, usual_skill = (
+            (1 - (loss / (self.task.start + 0.3)) ** bend).clamp(min=1e-6)
+            for loss in (losses, torch.ones_like(usual))
+        )
+        accuracy = chance + (1 - chance) * usual ** (skill.log() / usual_skill.log())
+        count = group.log_uniform(200, 1e5).round()
+        accuracy = (accuracy * count).round() / count
+        return ((1 - accuracy + MARGIN) / (accuracy + MARGIN)).log()
 
     def tracks(self) -> Tracks:
         task, group, recipes = self.task, self.group, self.recipes
-        train, validation, *scores = self.metrics()
-        odds = [((1 - score + MARGIN) / (score + MARGIN)).log() for score in scores]
+        # Some logs begin with a measurement before any training.
+        untrained = group.chance(0.35) & (self.elapsed == self.elapsed[0])
+        losses = torch.where(untrained, task.start, torch.stack(self._losses()))
         scored, held_out = group.chance(0.2), group.chance(0.68)
-        train, validation = (
-            torch.where(scored, x, loss.log()) for x, loss in zip(odds, (train, validation), strict=True)
-        )
+        train, validation = torch.where(scored, self._error_odds(losses[::2]), losses[:2].log())
         rate = recipes.rate * task.adam_rate * torch.where(task.sgd, 70.0, 1.0)
-        decay = recipes.decay * torch.where(
-            task.sgd, group.log_uniform(2e-5, 1e-3), group.log_uniform(0.005, 0.2)
-        )
+        decay = torch.where(task.sgd, group.log_uniform(2e-5, 1e-3), group.log_uniform(0.005, 0.2))
         return Tracks(
-            step=self.elapsed * recipes.length * task.updates,
+            step=self.elapsed * ~untrained * recipes.length * task.updates,
             value=torch.where(held_out, validation, train),
             companion=torch.where(held_out, train, validation),
-            controls=torch.stack([rate, decay, recipes.momentum, recipes.dropout], -1),
+            controls=torch.stack([rate, recipes.decay * decay, recipes.momentum, recipes.dropout], -1),
             kind=torch.where(scored, int(Kind.ODDS), int(Kind.LOG))[..., 0].expand(-1, RUNS),
             split=torch.where(held_out, 1.0, -1.0)[..., 0].expand(-1, RUNS),
         )
 
 
 def simulate(dice: Dice, groups: int) -> Tracks:
-    """Tracks of shape (groups, RUNS). In about a third of the groups, the second run branches off the first."""
+    """Tracks of shape (groups, RUNS). In a third of the groups, the second run branches off the first."""
     return _Simulation(dice, groups).tracks()

@@ -17,7 +17,6 @@ from foretune.forecasting.pretrained.tracks import join
 from foretune.logs.names import by_interest
 from foretune.records.curve import Curve
 
-BATCHES_AT_ONCE = 16  # making examples takes hundreds of small operations, so they are made in bulk
 MOST_METRICS = 4  # that fine-tuning picks by itself
 
 
@@ -25,7 +24,9 @@ def batches(
     library: Library, dice: Dice, size: int, real_share: float, with_context: bool
 ) -> Iterator[Examples]:
     """Endless batches of `size` examples. Real ones are spread evenly among simulated ones."""
-    groups = size // 2 * BATCHES_AT_ONCE
+    # Making examples takes thousands of small operations, so they are made in bulk.
+    bulk = 48 if dice.device.type == "cuda" else 16
+    groups = size // 2 * bulk
     real = round(groups * real_share) if library.size else 0
     while True:
         parts = [
@@ -33,15 +34,13 @@ def batches(
         ]
         order = torch.randperm(groups, generator=dice.generator, device=dice.device)
         examples = examples_of(join(parts).take(order), dice, with_context)
-        yield from (
-            Examples(*fields) for fields in zip(*(x.chunk(BATCHES_AT_ONCE) for x in examples), strict=True)
-        )
+        yield from (Examples(*fields) for fields in zip(*(x.chunk(bulk) for x in examples), strict=True))
 
 
 def mixed_loss(
     network: Network, library: Library, dice: Dice, size: int, real_share: float
 ) -> Callable[[int], Tensor]:
-    """The loss for `train`. Every third batch has context runs, which make it two and a half times as long."""
+    """The loss for `train`. Every third batch has context runs, and is then far longer."""
     alone, beside = (batches(library, dice, size, real_share, with_context) for with_context in (False, True))
     sources = itertools.cycle([alone, alone, beside])
 
