@@ -1,3 +1,4 @@
+import copy
 import pickle
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import torch
 
 import foretune as ft
 from foretune.tasks import TASK_NAMES, load_task
+from foretune.tasks.adafactor import Adafactor
 from foretune.tasks.cifar import _jittered, wide_resnet
 from foretune.tasks.language_model import LanguageModel, _Dropout
 from foretune.tasks.tokens import END, SEPARATOR
@@ -85,6 +87,20 @@ def test_the_papers_size_trains(short_task, name):
     assert 0 <= training.test(run) <= 1
     before, after = run.curve.series("train_loss")[1]
     assert after != before
+
+
+def test_adafactor_agrees_with_pytorchs():
+    torch.manual_seed(0)
+    ours = LanguageModel(9, 8, 3, 8, 2, 8)
+    theirs = copy.deepcopy(ours)
+    for model, kind in ((ours, Adafactor), (theirs, torch.optim.Adafactor)):
+        optimizer = kind([{"params": list(model.parameters()), "weight_decay": 0.3}], 0.02)
+        for shift in range(8):
+            optimizer.zero_grad()
+            tokens = torch.arange(8).roll(shift)
+            torch.nn.functional.cross_entropy(model(tokens[None]), tokens + 1).backward()
+            optimizer.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=1e-4)
 
 
 def test_the_wide_resnet_has_its_published_size():

@@ -3,11 +3,13 @@
 import gzip
 import importlib.metadata
 import unicodedata
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
+from types import ModuleType
 
 from foretune.errors import UsageError, import_extra
 from foretune.tasks.sources import Archive, data_files, fingerprint, matching, plain_name
@@ -89,9 +91,7 @@ class Corpus:
     def _read(self, split: str) -> Iterator[Example]:
         groups = self.files[split]
         if groups is None:
-            text = import_extra("treebank", "data", "Penn Treebank").penn[
-                "valid" if split == "val" else split
-            ]
+            text = _treebank().penn["valid" if split == "val" else split]
             yield from ((line.strip(),) for line in text.split("\n") if line.strip())
         for group in groups or ():
             # In pairs only a line feed ends a line: WMT's stray carriage returns would misalign them.
@@ -110,7 +110,7 @@ def find_corpus(name: str, folder: Path | None, *, whole: bool, holdout: float |
     """Unless `whole`, only the first part of a large corpus is fetched and read."""
     limit = None if whole else 100_000
     if name == "ptb" and folder is None:
-        import_extra("treebank", "data", "Penn Treebank")
+        _treebank()
         return Corpus({"train": None, "val": None, "test": None}, holdout, limit)
     archives = ARCHIVES.get(name, [])
     files = data_files(folder, archives if whole else archives[:2])
@@ -123,6 +123,11 @@ def find_corpus(name: str, folder: Path | None, *, whole: bool, holdout: float |
         }
         raise UsageError(f"{folder} holds no text for {name}: it needs {expected[name]} (plain or .gz)")
     return Corpus(splits, holdout, limit)
+
+
+def _treebank() -> ModuleType:
+    with warnings.catch_warnings(action="ignore"):  # its text has escapes that Python warns of when compiling
+        return import_extra("treebank", "data", "Penn Treebank")
 
 
 def _plain_files(files: Sequence[Path]) -> dict[str, list[tuple[Path, ...]]]:

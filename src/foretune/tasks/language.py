@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from foretune.schedules import InverseSqrt
 from foretune.space import Float
+from foretune.tasks.adafactor import Adafactor
 from foretune.tasks.cache import Arrays
 from foretune.tasks.corpora import find_corpus
 from foretune.tasks.language_model import DROPOUTS, LanguageModel
@@ -77,7 +78,7 @@ class LanguageTraining(Training):
             {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
         ]
         if self.options.size == "paper":
-            return model, torch.optim.Adafactor(groups, config["lr"])
+            return model, Adafactor(groups, config["lr"])
         return model, torch.optim.AdamW(groups, config["lr"], betas=(0.9, 0.98), fused=True)
 
     def targets(self) -> dict[str, str]:
