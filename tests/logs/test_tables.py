@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 import foretune as ft
-from foretune.logs import open_log
 from foretune.logs.content import MAX_BYTES
 
 PLAIN = "step,lr,val_loss\n" + "".join(f"{1000 * n},0.00{9 - n},{2.625 - n / 4}\n" for n in range(8))
@@ -70,11 +69,9 @@ def test_any_letter_case_and_values_that_are_not_finite(tmp_path):
     assert pairs(curve, "Learning Rate") == pairs(curve, "lr")
 
 
-def test_a_cell_of_words_is_left_out_and_reported(tmp_path):
-    (path := tmp_path / "log.csv").write_text(PLAIN.replace("2.375", "oops"))
-    log = open_log(path)
-    assert len(log.curve.series("val_loss")[0]) == 7
-    assert "'oops'" in log.notes[0]
+def test_a_cell_of_words_is_left_out_and_reported(tmp_path, caplog):
+    assert len(read(tmp_path, PLAIN.replace("2.375", "oops")).series("val_loss")[0]) == 7
+    assert "'oops'" in caplog.text
 
 
 def test_lightning_rows_merge_and_momentum_is_not_the_rate(tmp_path):

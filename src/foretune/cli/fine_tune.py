@@ -20,7 +20,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 def fine_tune(
     sources: Sources,
     out: Annotated[Path, typer.Option(help="The folder to write the forecaster to.")],
-    metric: Annotated[list[str] | None, typer.Option(help="By default the main losses and scores.")] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="By default the main losses and scores.")
+    ] = None,
     updates: Annotated[int, typer.Option(min=1, help="How many updates to train for.")] = 200,
     seconds: Annotated[
         float | None, typer.Option(min=0.1, help="Stop after this long at the latest.")
@@ -54,7 +56,9 @@ def fine_tune(
 def pool(
     sources: Sources,
     out: Annotated[Path, typer.Option(help="A .parquet or .csv file to write.")],
-    keep: Annotated[list[str] | None, typer.Option(help="Also keep this metric, under its own name.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also keep this metric, under its own name.")
+    ] = None,
     name: Name = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     as_json: Json = False,

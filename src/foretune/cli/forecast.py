@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 def forecast(
     log: Annotated[Path, typer.Argument(help="A log file, or a run's folder.")],
     metric: Annotated[
-        list[str] | None, typer.Option(help="By default the validation loss. Repeat it for several.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="By default the validation loss. Repeat it for several."),
     ] = None,
     until: Annotated[
         float | None, typer.Option(help="The step to forecast to. By default the log's.")
@@ -31,8 +32,9 @@ def forecast(
     schedule: Annotated[
         list[str] | None,
         typer.Option(
+            metavar="NAME|FILE",
             help="keep, decay-now, decay-later, halve, or a file with columns step and lr. "
-            "The forecast follows the first; each file also joins the table of schedules."
+            "The forecast follows the first; each file also joins the table of schedules.",
         ),
     ] = None,
     target: Annotated[float | None, typer.Option(help="Give the chance of reaching this, and when.")] = None,
@@ -43,7 +45,8 @@ def forecast(
         int, typer.Option(min=0, max=20, help="From how many earlier points to forecast the latest value.")
     ] = 1,
     context: Annotated[
-        list[Path] | None, typer.Option(help="Other runs of the same task: logs, a folder or a study.")
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Other runs of the same task: logs, a folder or a study."),
     ] = None,
     run: Annotated[str | None, typer.Option(help="Which run, where the log holds several.")] = None,
     maximize: Annotated[
@@ -91,6 +94,8 @@ def forecast(
             for name in names
         ]
         results = [report.answer(each, level, target, files if compare else None, shares) for each in futures]
+        if plot is not None:
+            _save(plot, futures, results)
         if as_json:
             result = {"run": futures[0].question.curve.name, "notes": found.notes, "forecasts": results}
             print_json(result, indent=None if follow else 2)
@@ -98,8 +103,6 @@ def forecast(
             if follow and sys.stdout.isatty():
                 print("\x1b[H\x1b[2J", end="")
             _print(futures, results, found.notes)
-        if plot is not None:
-            _save(plot, futures, results)
         return any(result["diverged_at"] is not None for result in results)
 
     if follow:

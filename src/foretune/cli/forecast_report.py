@@ -35,6 +35,7 @@ def answer(
         "best": future.best.summary(level),
         "chance_of_diverging": future.chance_of_diverging,
         "diverged_at": question.diverged_at,
+        "blown_up_at": future.blown_up_at,
         "target": None,
         "comparison": None,
         "backtest": [
@@ -84,7 +85,9 @@ def as_parts(answers: Answers) -> Iterator[Heading | Table | str]:
             f" Its best value was {best:.5g}." if math.isfinite(best) else ""
         )
         return
-    if answers["too_early"]:
+    if answers["blown_up_at"] is not None:
+        yield f"The run has diverged: its loss has been huge since step {_step(answers['blown_up_at'])}."
+    elif answers["too_early"]:
         yield f"Too early to tell: {answers['too_early']}. Take these figures as a rough guide."
     digits, interval = _digits(answers["final"]), f"{100 * answers['level']:g}% interval"
     latest = answers["latest"]
@@ -135,7 +138,9 @@ def _about_schedules(comparison: Answers, digits: int, interval: str) -> Iterato
     rows: list[list[str]] = []
     for row in comparison["schedules"]:
         change = [*_estimate(row["difference"], "+.2g"), _chance(row["chance_better"])]
-        rows.append([row["name"], f"{row['final']:#.{digits}g}", *(["", "", ""] if not rows else change)])
+        if row["difference"]["low"] == row["difference"]["high"] == 0:
+            change = ["none" if rows else "", "", ""]
+        rows.append([row["name"], f"{row['final']:#.{digits}g}", *change])
     yield Table(["schedule", "final", "change", interval, "chance it is better"], rows)
     keep, _, later, *_ = (row["description"] for row in comparison["schedules"])
     yield f"Keep: {keep}. Decay later: {later}."

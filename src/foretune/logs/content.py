@@ -1,9 +1,8 @@
 """The bytes of a log: held in memory if few, else left on disk for Polars to map."""
 
 from dataclasses import dataclass
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -44,7 +43,7 @@ class Content:
         check_bytes(len(data))
         return cls(data, len(data), data[:_END_BYTES], data[-_END_BYTES:])
 
-    def open(self) -> BinaryIO:
+    def open(self) -> BytesIO | BufferedReader:
         return BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open("rb")
 
     def read(self) -> bytes:

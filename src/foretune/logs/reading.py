@@ -1,5 +1,6 @@
 """The ways in: one run or every run, from a file or a folder."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,12 +23,18 @@ def read_log(path: str | PathLike[str], run: str | None = None) -> Curve:
     Metrics keep the file's names. The logged rate is also the control `lr`. Runs that stand side by side in
     columns "RUN - METRIC" come as one curve under those names, unless `run` picks one.
     """
-    return open_log(path, run).curve
+    return _with_warnings(open_log(path, run))
 
 
 def read_logs(path: str | PathLike[str]) -> list[Curve]:
     """A named curve for each run in a file, or at any depth in a folder."""
-    return [log.curve for log in open_logs(path)]
+    return [_with_warnings(log) for log in open_logs(path)]
+
+
+def _with_warnings(log: Log) -> Curve:
+    for note in log.notes:
+        logging.getLogger("foretune").warning("%s: %s", log.curve.name, note)
+    return log.curve
 
 
 def open_log(path: str | PathLike[str], run: str | None = None) -> Log:

@@ -108,11 +108,18 @@ def test_runs_that_diverge_are_counted_apart():
     assert future.compare()["decay later"].chance_better == 0.75
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, 1e6])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_log_that_has_diverged(value):
     future = forecast(run(loss=np.where(STEPS < 450, 2.0, value)))
     assert (future.chance_of_diverging, future.question.diverged_at, future.best.median) == (1, 450, 2)
     assert np.isnan(future.final.median)
+
+
+def test_a_huge_loss_counts_as_diverged_and_is_still_forecast():
+    future = forecast(run(loss=np.where(STEPS < 450, 2.0, 1e6)))
+    assert (future.chance_of_diverging, future.blown_up_at) == (1, 450)
+    assert future.final.median == pytest.approx(1e6, abs=1)
+    assert forecast(run(loss=np.where(STEPS < 490, 2.0, 1e6))).chance_of_diverging == 0  # a spike, so far
 
 
 def test_a_diverged_training_loss_dooms_the_validation_loss():

@@ -1,5 +1,6 @@
 """What if the schedule were another: a table of differences, and the best moment to start the decay."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -52,7 +53,7 @@ def plan_for(question: Question, change: str) -> Plan:
 def _starts(question: Question) -> list[float]:
     now, until = question.curve.last_step, question.until
     starts = [now + share * (until - now) for share in _STARTS]
-    return [int(start) for start in starts] if isinstance(now, int) and until - now >= 1 else starts
+    return [math.floor(start) for start in starts] if isinstance(now, int) and until - now >= 1 else starts
 
 
 def _decay(question: Question, start: float) -> Plan:

@@ -12,6 +12,7 @@ from foretune.errors import UsageError
 from foretune.forecasting.answers.backtest import Backtest, backtest
 from foretune.forecasting.answers.comparison import CHANGES, Comparison, compare, plan_for
 from foretune.forecasting.answers.estimate import Estimate, Reach, tails
+from foretune.forecasting.answers.metrics import blow_up_step
 from foretune.forecasting.answers.question import Question, pose, too_early
 from foretune.plots.forecast import Fan, draw, save
 from foretune.records.curve import Curve, Floats
@@ -59,7 +60,14 @@ class Future:
         return Estimate(better(better.reduce(self.samples, axis=1), so_far))
 
     @property
+    def blown_up_at(self) -> float | None:
+        """The step since which the loss has been huge, though finite. Such a run is still forecast."""
+        return blow_up_step(self.metric, *self.question.seen)
+
+    @property
     def chance_of_diverging(self) -> float:
+        if self.blown_up_at is not None:
+            return 1.0
         return float(np.mean(~np.isfinite(self.samples[:, -1])))
 
     @property

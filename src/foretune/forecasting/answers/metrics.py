@@ -22,7 +22,7 @@ from foretune.records.curve import Curve, Floats
 
 ENOUGH_POINTS = 5
 _MOST_POINTS = 20_000
-_BLOW_UP = 10  # times the first loss, and ten times as many times the best
+_BLOW_UP = 10  # a huge loss is this many times the first, and its square times the best
 _RISING = frozenset({"reward", "rewards", "rew", "return", "returns", "score", "psnr", "fitness"})
 
 
@@ -86,23 +86,25 @@ def is_maximized(metric: str, values: Floats, said: list[str]) -> bool:
 
 
 def divergence_step(curve: Curve, metric: str, steps: Floats, values: Floats) -> float | None:
-    """Where the metric, or the loss beside it, turned into NaN, infinity or a huge loss and stayed so."""
+    """Where the metric, or the loss beside it, turned into NaN or infinity and stayed so."""
     finite = np.isfinite(values)
     if not finite.any():
         return float(steps[0])
     if (row := _lost_from(finite)) is not None:
         return float(steps[row])
-    if not finite.all():
-        steps, values = steps[finite], values[finite]
-    if kind_of(metric) == "loss" and (least := values.min()) > 0:
-        since = int(np.argmax(values[::-1] <= _BLOW_UP * max(values[0], _BLOW_UP * least)))
-        if since >= 3:
-            return float(steps[-since])
     if companion := companion_of(metric, curve.metric_names):
         beside, losses = curve.series(companion)
-        if (row := _lost_from(np.isfinite(losses))) is not None and beside[row] > steps[-1]:
+        if (row := _lost_from(np.isfinite(losses))) is not None and beside[row] > steps[finite][-1]:
             return float(beside[row])
     return None
+
+
+def blow_up_step(metric: str, steps: Floats, values: Floats) -> float | None:
+    """Where a loss that is still finite became huge, if it has stayed so for three points."""
+    if kind_of(metric) != "loss" or not len(values) or (least := values.min()) <= 0:
+        return None
+    since = int(np.argmax(values[::-1] <= _BLOW_UP * max(values[0], _BLOW_UP * least)))
+    return float(steps[-since]) if since >= 3 else None
 
 
 def _lost_from(finite: NDArray[np.bool_]) -> int | None:
