@@ -10,7 +10,7 @@ from foretune.errors import UsageError
 from foretune.records.curve import Curve, Floats
 
 MAX_POINTS = 1024
-MAX_COLUMNS = 64
+MAX_COLUMNS = 32
 CURVE_POINTS = 101  # curves with more steps than this are thinned to it
 
 
@@ -49,6 +49,9 @@ class SeriesData:
             raise UsageError(
                 f"a control of run {run} is not finite at point {point}: give the value in force"
             )
+        for point in range(1, points):  # a run that has ended holds its last controls
+            gaps = ~np.isfinite(self.controls[:, point])
+            self.controls[:, point][gaps] = self.controls[:, point - 1][gaps]
 
     def _check_shapes(self, given: NDArray[np.int64]) -> None:
         runs, points, metrics = self.values.shape

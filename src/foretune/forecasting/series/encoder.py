@@ -3,17 +3,21 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from foretune.errors import UsageError
 from foretune.forecasting.digits import Digits
-from foretune.forecasting.series.data import SeriesData
+from foretune.forecasting.series.data import MAX_COLUMNS, MAX_POINTS, SeriesData
 from foretune.forecasting.series.scaling import Scaling
 from foretune.forecasting.transformer import Cache, Transformer
 
-_STATIC_DROPOUT = 0.1  # share of runs read without their static features, so that these may be left out later
+_STATIC_DROPOUT = 0.2  # share of runs read without their static features, so that these may be left out later
+_LARGEST = {"points": MAX_POINTS, "metrics": MAX_COLUMNS, "controls": MAX_COLUMNS, "static": 1024}
+_LARGEST |= {"layers": 24, "width": 1024, "heads": 64, "base": 1024, "digits": 22}
+_MAX_POSITIONS = 8192
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,12 @@ class Shape:
     beta: float
 
     def __post_init__(self) -> None:
-        if not (1 <= self.layers <= 24 and 1 <= self.heads <= self.width <= 1024) or self.width % self.heads:
-            raise UsageError(
-                f"layers={self.layers}, width={self.width}, heads={self.heads} cannot work: "
-                "give 1 to 24 layers, and a width up to 1024 that is a multiple of heads"
-            )
+        for name, most in _LARGEST.items():
+            least = 0 if name in ("controls", "static") else 1
+            if not (isinstance(size := getattr(self, name), int) and least <= size <= most):
+                raise UsageError(f"{name}={size!r} cannot work: give a whole number from {least} to {most}")
+        if self.width % self.heads:
+            raise UsageError(f"width={self.width} cannot work: give a multiple of heads={self.heads}")
 
 
 @dataclass
@@ -67,6 +72,11 @@ class Encoder(nn.Module):
 
     def __init__(self, shape: Shape, positions: int) -> None:
         super().__init__()
+        if shape.points * positions > _MAX_POSITIONS:
+            raise UsageError(
+                f"a run takes {shape.points * positions} positions in the layout {shape.layout!r}, over the "
+                f"limit of {_MAX_POSITIONS}: use the default layout, or fewer points"
+            )
         self.shape, self.width, self.positions = shape, shape.width, positions  # positions for each point
         self.digits = Digits(shape.base, shape.digits, shape.beta)
         self.metric_scale = Scaling(shape.metrics)
@@ -82,11 +92,15 @@ class Encoder(nn.Module):
 
     def learn_scales(self, data: SeriesData) -> None:
         self.metric_scale.learn(data.values, data.metric_names)
-        self.control_scale.learn(data.controls)
+        self.control_scale.learn(data.controls[np.arange(len(data.steps)) < data.lengths[:, None]])
         self.static_scale.learn(data.static)
 
     def new_memory(self, batch: int, points: int | None = None) -> Memory:
         return Memory(self.transformer.new_cache(batch, (points or self.shape.points) * self.positions))
+
+    def cache_bytes(self, points: int | None = None) -> int:
+        """The keys and values of one run."""
+        return 8 * self.shape.layers * self.width * self.positions * (points or self.shape.points)
 
     def advance(self, memory: Memory | None, points: int) -> int:
         """Count `points` more as read, and give the number of the first of them."""

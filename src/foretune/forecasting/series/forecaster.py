@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from foretune.errors import UnknownNameError, UsageError
 from foretune.forecasting import files
 from foretune.forecasting.fitting import History, Progress
-from foretune.forecasting.series.calibration import measure_stretch, stretch_paths
+from foretune.forecasting.series.calibration import SEEN, measure_stretch, stretch_paths
 from foretune.forecasting.series.data import SeriesData, on_grid
 from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import Encoder
@@ -39,7 +39,7 @@ class SeriesForecaster(nn.Module):
         self.model, self.metric_names, self.control_names = model, tuple(metric_names), tuple(control_names)
         self.steps: Floats = np.array(steps, dtype=np.float64)
         self.history = History()
-        self.register_buffer("stretch", torch.ones(len(metric_names)))
+        self.register_buffer("stretch", torch.ones(len(SEEN), len(metric_names)))
         self.register_buffer("examples", torch.zeros(_EXAMPLES, self.points, len(control_names)))
 
     @property
@@ -78,10 +78,9 @@ class SeriesForecaster(nn.Module):
             raise UsageError("every run diverged at its first point: there is nothing to fit")
         rows, stop, calibrate = split(data, held_out, calibration)
         self = cls(new_model(data, seed=seed, **sizes), data.metric_names, data.control_names, data.steps)
-        longest = np.argsort(-data.lengths, kind="stable")[
-            : max(_EXAMPLES, (data.lengths == self.points).sum())
-        ]
-        chosen = np.random.default_rng(seed).choice(longest, _EXAMPLES)
+        chosen = np.random.default_rng(seed).choice(
+            np.flatnonzero(data.lengths == data.lengths.max()), _EXAMPLES
+        )
         self.examples[:] = self.encoder.control_scale(torch.tensor(data.controls[chosen]))
         self.to(_device(device))
         chances = np.bincount(rows, minlength=len(data)).astype(np.float64)
@@ -178,7 +177,7 @@ class SeriesForecaster(nn.Module):
             seed,
         )
         if calibrated:
-            stretch_paths(paths[:, :, seen.shape[1] :], self.stretch, self.encoder.metric_scale)
+            stretch_paths(self.model, self.stretch, paths, seen.shape[1])
         return paths.numpy()
 
     def sample(
@@ -193,7 +192,7 @@ class SeriesForecaster(nn.Module):
         samples: int = 1000,
         seed: int = 0,
     ) -> Paths:
-        """The `Forecaster` protocol. What a direction or sibling runs could tell, fitting has told already."""
+        """The `Forecaster` protocol. Fitting has already told what a direction or siblings could."""
         if metric not in self.metric_names:
             raise UnknownNameError(
                 f"this forecaster has no metric {metric!r}; it has: {', '.join(self.metric_names)}"
@@ -218,7 +217,7 @@ class SeriesForecaster(nn.Module):
             self.simulate(controls, prefix=values, samples=each, seed=seed, calibrated=False)
         )
         paths = paths.transpose(0, 1).flatten(0, 1)[None, :samples]
-        stretch_paths(paths[:, :, len(values) :], self.stretch, self.encoder.metric_scale)
+        stretch_paths(self.model, self.stretch, paths, len(values))
         drawn = paths[0, :, :, self.metric_names.index(metric)].numpy()
         if len(grid) > 1 and until < grid[-1]:
             share = (until - grid[-2]) / (grid[-1] - grid[-2])
@@ -230,8 +229,6 @@ class SeriesForecaster(nn.Module):
         """(schedules, points, controls). What the plan leaves open moves as it did in the fitted runs."""
         seen, scale = len(past), self.encoder.control_scale
         scaled = self.examples[:, : len(grid)].clone()
-        for point in range(1, len(grid)):  # a run that ended early holds its last controls
-            scaled[:, point] = torch.where(scaled[:, point].isnan(), scaled[:, point - 1], scaled[:, point])
         if seen:
             scaled += scale(torch.tensor(past[-1], device=scaled.device)) - scaled[:, seen - 1 : seen]
         controls = scale.inverse(scaled.nan_to_num(0)).cpu().numpy()

@@ -10,6 +10,7 @@ from foretune.errors import UsageError
 from foretune.forecasting.series.decoder import Decoder
 
 _CACHE_BYTES = 2**25  # runs are sampled in groups whose keys and values fit in this
+_MAX_CACHE_BYTES = 2**33
 
 
 def as_tensor(model: Decoder, name: str, cells: Any, shape: tuple[int | None, ...]) -> Tensor:
@@ -47,8 +48,11 @@ class Rollout:
         copies: int = 1,
         points: int | None = None,
     ) -> None:
-        if batch < 1:
-            raise UsageError(f"a rollout needs at least one run, not {batch}")
+        most = _MAX_CACHE_BYTES // model.encoder.cache_bytes(points)
+        if not 1 <= batch * copies <= most:
+            raise UsageError(
+                f"a rollout of this model holds 1 to {most} runs, not {batch * copies}: change it"
+            )
         shape, device = model.encoder.shape, model.encoder.point.device
         self._model, self._noise = model, torch.Generator(device).manual_seed(seed)
         self._static = None if static is None else as_tensor(model, "static", static, (batch, shape.static))
@@ -86,6 +90,8 @@ class Rollout:
     def step(self, controls: Any = None) -> Tensor:
         """(batch, controls) to float64 (batch, metrics), in raw units. A diverged run stays NaN."""
         settings = self._controls(controls, self.diverged.shape)
+        if not (settings.isfinite().all(1) | self.diverged).all():
+            raise UsageError(f"a control for point {self.points} is not finite: give the value to simulate")
         values = self._model.draw(self._previous, settings, self._static, self._memory, self._noise)
         self.diverged = self.diverged | values.isnan().any(1)
         self._previous = values.masked_fill(self.diverged[:, None], torch.nan)
@@ -99,8 +105,8 @@ def simulate(
     encoder, (runs, points, _), seen = model.encoder, controls.shape, prefix.shape[1]
     paths = torch.empty((runs, samples, points, encoder.shape.metrics), dtype=torch.float64)
     paths[:, :, :seen] = prefix[:, None]
-    each = 8 * encoder.shape.layers * encoder.width * encoder.positions * points
-    rows = max((_CACHE_BYTES << 4 * controls.is_cuda) // each, 64)
+    each = encoder.cache_bytes(points)
+    rows = max(_CACHE_BYTES * (16 if controls.is_cuda else 1) // each, min(2**29 // each, 64), 1)
     together, seeds = max(rows // samples, 1), torch.Generator().manual_seed(seed)
     for first in range(0, runs, together):
         group = slice(first, first + together)

@@ -1,0 +1,1 @@
+"""Benchmarks of the forecaster that is fitted from nothing."""

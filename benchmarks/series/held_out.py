@@ -1,0 +1,101 @@
+"""Forecasts of held-out MNIST-1D runs from a quarter of the curve, and from their controls alone.
+
+python -m benchmarks.series.held_out
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from scipy import stats
+
+from benchmarks import harness
+from benchmarks.series.corpus import load_corpus
+from foretune.forecasting.series import SeriesData, SeriesForecaster
+
+SEEN, CALIBRATION, TESTED, SAMPLES = 6, 128, 400, 100  # 6 points are steps 0 to 200, of 800
+LOSS, ACCURACY = 2, 3
+MODELS = {  # layout, runs fitted, updates (0: the default)
+    "Default layout, 512 runs": ("interval", 512, 0),
+    "Paper's layout, 512 runs": ("paper", 512, 0),
+    "Default layout, 48 runs": ("interval", 48, 0),
+    "Paper's layout, 48 runs": ("paper", 48, 0),
+}
+
+
+def parts(seed: int) -> tuple[SeriesData, SeriesData, SeriesData]:
+    """Runs to fit, to calibrate on and to test on. A tested run that diverged has no final value to miss."""
+    corpus = load_corpus()
+    order = np.random.default_rng(seed).permutation(len(corpus))
+    tested, calibration, fitted = (corpus[rows] for rows in np.split(order, [TESTED, TESTED + CALIBRATION]))
+    return fitted, calibration, tested[np.isfinite(tested.values[:, -1, 0])]
+
+
+def errors(forecast: np.ndarray, truth: np.ndarray) -> dict[str, list[float]]:
+    return {
+        "accuracy": (100 * np.abs(forecast - truth)[:, ACCURACY]).tolist(),
+        "loss": (100 * np.abs(np.log(forecast / truth))[:, LOSS]).tolist(),
+    }
+
+
+def run(layout: str, runs: int, updates: int, seed: int) -> dict:
+    torch.set_num_threads(1)
+    fitted, calibration, tested = parts(seed)
+    forecaster = SeriesForecaster.fit(
+        fitted[:runs], layout=layout, updates=updates or None, calibration=0, seed=seed
+    )
+    forecaster.calibrate(calibration, seed=seed)
+    truth, last = tested.values[:, -1], tested.values[:, SEEN - 1]
+    paths = forecaster.simulate(tested.controls, prefix=tested.values[:, :SEEN], samples=SAMPLES, seed=seed)
+    # The Weibull rule puts the k-th of n samples at k / (n + 1), which is unbiased for coverage.
+    low, median, high = np.nanquantile(paths[:, :, -1], [0.05, 0.5, 0.95], axis=1, method="weibull")
+    covered = (low <= truth) & (truth <= high)
+    blind = forecaster.simulate(tested.controls, samples=16, seed=seed)[:, :, -1, ACCURACY]
+    return errors(np.where(np.isnan(median), last, median), truth) | {
+        "covered": covered[:, [ACCURACY, LOSS]].mean(0).tolist(),
+        "rank": stats.spearmanr(np.median(np.nan_to_num(blind), 1), truth[:, ACCURACY]).statistic,
+        "kept": [forecaster.history.kept, len(forecaster.history.losses)],
+    }
+
+
+def _span(values: list[float], form: str) -> str:
+    return f"{np.mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1)
+    options = parser.parse_args()
+    seeds = range(options.seeds)
+    tested = [parts(seed)[2].values for seed in seeds]
+    cases = [(*model, seed) for model in MODELS.values() for seed in seeds]
+    cached = harness.run_cached(run, cases, harness.WORK / "series/held_out.jsonl", options.jobs)
+    results = {title: [cached[*model, seed] for seed in seeds] for title, model in MODELS.items()}
+    last = [errors(values[:, SEEN - 1], values[:, -1]) for values in tested]
+    rows = []
+    for title, found in {"Last value": last, **results}.items():
+        row = [title]
+        for name in ("accuracy", "loss"):
+            ratios = [
+                np.mean(ours[name]) / np.mean(base[name]) for ours, base in zip(found, last, strict=True)
+            ]
+            row += [f"{np.mean([np.mean(one[name]) for one in found]):.2f}", _span(ratios, ".2f")]
+        if found is not last:
+            row += [_span([one["covered"][column] for one in found], ".0%") for column in (0, 1)]
+            row.append(_span([one["rank"] for one in found], ".2f"))
+        rows.append(row + [""] * (8 - len(row)))
+    header = ["Forecast", "Accuracy error, points", "Over last value's", "Loss error, %", "Over last value's"]
+    header += ["Accuracy covered", "Loss covered", "Rank correlation, controls alone"]
+    default, paper = list(results.values())[:2]
+    gaps = []
+    for name, unit in (("accuracy", " points"), ("loss", "%")):
+        pairs = [np.subtract(ours[name], theirs[name]) for ours, theirs in zip(default, paper, strict=True)]
+        mean, low, high = harness.interval(np.concatenate(pairs))
+        gaps.append(f"{mean:+.2f}{unit} for {name} (90% interval {low:+.2f} to {high:+.2f})")
+    text = f"{harness.table(header, rows)}\n\nDefault layout's error minus the paper's, paired, at 512 runs: "
+    harness.write_section("benchmarks/series.md", "held-out", f"{text}{', and '.join(gaps)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The paper's synthetic experiment: do sampled curves keep the spread of the curves that were fitted?
+
+python -m benchmarks.series.synthetic
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import nn
+
+from benchmarks import harness
+from foretune.forecasting.fitting import Training, train
+from foretune.forecasting.series import SeriesForecaster
+from foretune.forecasting.transformer import Transformer
+from foretune.plots.style import COLOURS, new_figure, tidy
+
+POINTS, NOISE, LOW, HIGH = 30, 0.01, 0.5, 5.0
+FITTED, SAMPLED, UPDATES, BATCH, SHOWN = 4000, 1000, 2000, 32, 30
+INDEX = np.arange(1, POINTS + 1)
+MODELS = {
+    "truth": "The formula itself",
+    "interval": "Digits, default layout",
+    "paper": "Digits, paper's layout",
+    "l2": "L2 Transformer",
+}
+
+
+def curves(count: int, generator: np.random.Generator) -> np.ndarray:
+    alpha = generator.uniform(LOW, HIGH, (count, 1))
+    return 1 - 1 / (1 + INDEX / alpha) + generator.normal(0, NOISE, (count, POINTS))
+
+
+def estimate_alpha(paths: np.ndarray) -> np.ndarray:
+    """The mean over i = 1..N of i (1 / x_i - 1). The sum printed in the paper is off by one."""
+    return (INDEX * (1 / paths - 1)).mean(1)
+
+
+def distance(paths: np.ndarray) -> float:
+    """Kolmogorov-Smirnov, from uniform. A path that diverged counts as outside the range."""
+    alphas = np.nan_to_num(estimate_alpha(paths), nan=np.inf)
+    return float(stats.kstest(alphas, stats.uniform(LOW, HIGH - LOW).cdf).statistic)
+
+
+def sample_l2(data: np.ndarray, seed: int) -> np.ndarray:
+    """The same Transformer on real numbers with a squared loss, and the true noise added to each sample."""
+    torch.manual_seed(seed)
+    embed, position, out = nn.Linear(1, 48), nn.Embedding(POINTS, 48), nn.Linear(48, 1)
+    transformer = Transformer(2, 48, 2, expansion=2)
+    nn.init.normal_(position.weight, std=0.3)
+    centre, spread = data.mean(), data.std()
+    targets = torch.tensor((data - centre) / spread, dtype=torch.float32)
+
+    def predict(seen: torch.Tensor) -> torch.Tensor:
+        inputs = nn.functional.pad(seen, (1, 0))[..., None]
+        return out(transformer(embed(inputs) + position.weight[: inputs.shape[1]]))[..., 0]
+
+    def loss(_: int) -> torch.Tensor:
+        batch = targets[torch.randint(len(targets), (BATCH,))]
+        return nn.functional.mse_loss(predict(batch[:, :-1]), batch)
+
+    train(nn.ModuleList([embed, position, transformer, out]), loss, Training(UPDATES, rate=6e-3))
+    paths = torch.zeros(SAMPLED, 0)
+    with torch.no_grad():
+        for _ in range(POINTS):
+            paths = torch.cat([paths, predict(paths)[:, -1:] + NOISE / spread * torch.randn(SAMPLED, 1)], 1)
+    return paths.numpy() * spread + centre
+
+
+def run(model: str, seed: int) -> dict:
+    torch.set_num_threads(1)
+    generator = np.random.default_rng(seed)
+    data = curves(FITTED, generator)
+    if model == "truth":
+        paths = curves(SAMPLED, generator)
+    elif model == "l2":
+        paths = sample_l2(data, seed)
+    else:
+        fitted = SeriesForecaster.fit(
+            data, layout=model, updates=UPDATES, batch=BATCH, calibration=0, seed=seed
+        )
+        paths = fitted.simulate(samples=SAMPLED, seed=seed)[0, :, :, 0]
+    alphas = estimate_alpha(paths)
+    return {"distance": distance(paths), "alphas": alphas.tolist(), "shown": paths[:SHOWN].tolist()}
+
+
+def draw(results: dict) -> None:
+    figure = new_figure(9, 3.8)
+    panels = figure.subplots(2, len(MODELS), sharey="row")
+    for (model, title), colour, top, bottom in zip(MODELS.items(), COLOURS, *panels, strict=False):
+        tidy(top).plot(INDEX, np.transpose(results[model, 0]["shown"]), color=colour, linewidth=0.5)
+        top.set(xlabel="i", title=title)
+        tidy(bottom).hist(results[model, 0]["alphas"], np.arange(0, 5.6, 0.25), color=colour, density=True)
+        bottom.axhline(1 / (HIGH - LOW), color="black", linewidth=0.8)
+        bottom.set(xlabel="estimated alpha")
+    figure.savefig(harness.ROOT / "docs/benchmarks/series-synthetic.png", dpi=80)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1)
+    options = parser.parse_args()
+    seeds = range(options.seeds)
+    cases = [(model, seed) for model in MODELS for seed in seeds]
+    results = harness.run_cached(run, cases, harness.WORK / "series/synthetic.jsonl", options.jobs)
+    rows = []
+    for model, title in MODELS.items():
+        distances = [results[model, seed]["distance"] for seed in seeds]
+        spread = np.mean([np.nanstd(results[model, seed]["alphas"]) for seed in seeds])
+        rows.append([title, f"{np.mean(distances):.3f}", f"{max(distances):.3f}", f"{spread:.2f}"])
+    header = [
+        "Curves from",
+        "KS distance, mean",
+        f"Worst of {options.seeds} seeds",
+        "Standard deviation of alpha",
+    ]
+    harness.write_section("benchmarks/series.md", "synthetic", harness.table(header, rows))
+    draw(results)
+
+
+if __name__ == "__main__":
+    main()
