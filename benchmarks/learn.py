@@ -55,7 +55,9 @@ def tune_with_optuna(task: Task, study: ft.Study, runs: int) -> Request:
     def objective(trial: optuna.Trial) -> float:
         config = {name: trial.suggest_float(name, p.low, p.high, log=p.log) for name, p in task.space.items()}
         (made,) = real.get(f"trial {trial.number}", [Request(config)])
-        assert made.config == config, "the store holds another search"
+        assert np.allclose([made.config[name] for name in config], list(config.values())), (
+            "the store holds another search"
+        )
         return made.value if made.state == "complete" else 0.0  # TPE would learn nothing from a failed trial
 
     search = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=study.seed))
@@ -71,7 +73,9 @@ def search_and_test(
     task = load_task(name, holdout=PAPER_HOLDOUT if paper else None, device="cpu")
     store, picked = Path(folder, f"{name}-{arm}-{runs}-{seed}.db"), "answer"
     if arm in ("tpe", HUMAN):
-        study = ft.Study(task.space, maximize=task.objective.name, steps=task.steps, store=store, seed=seed)
+        study = ft.Study(
+            task.space, maximize=task.objective.name, steps=task.steps, store=store, seed=seed, stopper="none"
+        )
         entries = {picked: human(task) if arm == HUMAN else tune_with_optuna(task, study, runs)}
     else:
         method = arm.removeprefix("paper-")

@@ -129,7 +129,7 @@ def write_report(folder: Path, title: str, learned: Learned, comparison: Compari
             score_table(summary),
             figure,
             Heading("Rounds"),
-            f"The median final {learned.policy.objective.name} of each round's policy, and its last PPO batch.",
+            f"Each policy's median final {learned.policy.objective.name}, and its last PPO batch.",
             Table(columns, rounds),
             Heading("Real runs spent"),
             Table(("stage", "runs"), list(learned.spent.items())),

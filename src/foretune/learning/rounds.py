@@ -20,7 +20,9 @@ from foretune.records.trial import Config, State, Trial
 _SIZES: dict[str, Any] = {"layers": 2, "width": 48, "heads": 4}
 _SIMULATED_RUNS = 128
 _REAL = ppo.Settings()
-_PRACTICE = ppo.Settings(updates=3, clip=0.2)  # simulated batches cost less than updates do
+# Twins remove most of the noise from simulated returns, so these need no bias from the value head and less
+# of a brake. And a simulated batch costs less than an update does.
+_PRACTICE = ppo.Settings(rate=3e-3, clip=0.2, trace=1.0, entropy_weight=0.02, updates=3)
 _EXPLORATION = 2.0  # the size of smooth noise, in spreads
 
 

@@ -78,6 +78,10 @@ class RealRuns:
         return [ended[index] for index in range(len(requests)) if index in ended]
 
     def _make(self, asks: list[dict[str, Any]], keep: Callable[[Trial], None]) -> None:
+        if self.population is None and self.workers == 1:
+            for run in self._asked(asks):
+                keep(self.study.execute(self.train, run))
+            return
         if self.population is None or self.workers > 1:
             self.study.execute_all(self.train, asks, workers=self.workers, callback=keep)
             return
