@@ -28,7 +28,7 @@ def parts(seed: int) -> tuple[SeriesData, SeriesData, SeriesData]:
     corpus = load_corpus()
     order = np.random.default_rng(seed).permutation(len(corpus))
     tested, calibration, fitted = (corpus[rows] for rows in np.split(order, [TESTED, TESTED + CALIBRATION]))
-    return fitted, calibration, tested[np.isfinite(tested.values[:, -1, 0])]
+    return fitted, calibration, tested[tested.values[:, -1, LOSS] < 100 * tested.values[:, 0, LOSS]]
 
 
 def errors(forecast: np.ndarray, truth: np.ndarray) -> dict[str, list[float]]:

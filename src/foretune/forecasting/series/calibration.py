@@ -1,5 +1,7 @@
 """Widens or narrows sampled paths about their median, so that 90% intervals cover 90% of held-out runs."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,17 +10,23 @@ from foretune.forecasting.series.data import SeriesData
 from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.rollout import simulate
 
-SEEN = (0, 0.25, 0.6)  # a model's overconfidence depends on the share of a run that it has seen
+# A model's overconfidence depends on the share of a run that it has seen, and grows with the distance ahead.
+_SEEN = (0, 0.25, 0.6)
+_FAR = 0.2  # the last share of the points ahead, which sets the factor at the end
 _LEVEL = 0.9
 _SAMPLES = 64
 
 
 def _cuts(model: Decoder) -> list[int]:
-    return [int(share * model.encoder.shape.points) for share in SEEN]
+    return [int(share * model.encoder.shape.points) for share in _SEEN]
+
+
+def no_stretch(metrics: int) -> Tensor:
+    return torch.ones(len(_SEEN), 2, metrics)
 
 
 def measure_stretch(model: Decoder, data: SeriesData, seed: int) -> Tensor:
-    """(len(SEEN), metrics): the factors by which intervals must grow, pooled over the points that follow."""
+    """(shares seen, near and far, metrics): the factors by which intervals must grow."""
     scale, device = model.encoder.metric_scale, model.encoder.point.device
     values, controls, static = (
         torch.tensor(array, device=device) for array in (data.values, data.controls, data.static)
@@ -34,8 +42,11 @@ def measure_stretch(model: Decoder, data: SeriesData, seed: int) -> Tensor:
             paths = simulate(model, controls[rows], static[rows], values[rows, :seen], _SAMPLES, seed)
             low, middle, high = scale(paths[:, :, seen:].to(device)).nanquantile(levels, dim=1)
             miss = scale(values[rows, seen:]) - middle
-            scores.append((miss / (torch.where(miss > 0, high, low) - middle)).abs().flatten(0, 1))
-        return torch.cat(scores).clamp(0.25, 20).nanquantile(_LEVEL, dim=0).nan_to_num(1)
+            scores.append((miss / (torch.where(miss > 0, high, low) - middle)).abs())
+        misses, ahead = torch.cat(scores).clamp(0.25, 20), values.shape[1] - seen
+        ends = misses[:, : math.ceil(ahead / 2)], misses[:, -math.ceil(_FAR * ahead) :]
+        near, far = (end.flatten(0, 1).nanquantile(_LEVEL, dim=0) for end in ends)
+        return torch.stack([near, torch.where(far.isnan(), near, far)]).nan_to_num(1)
 
     return torch.stack([factors(cut) for cut in _cuts(model)])
 
@@ -45,7 +56,11 @@ def stretch_paths(model: Decoder, stretch: Tensor, paths: Tensor, seen: int) -> 
     if seen == paths.shape[2] or paths.shape[1] < 2 or (stretch == 1).all():
         return
     scale = model.encoder.metric_scale
-    factors = stretch.new_tensor([np.interp(seen, _cuts(model), column) for column in stretch.T.tolist()])
+    weights = stretch.new_tensor([np.interp(seen, _cuts(model), row) for row in np.eye(len(_SEEN))])
+    near, far = torch.tensordot(weights, stretch, 1)
+    ahead = torch.linspace(0, 1, model.encoder.shape.points - seen, device=stretch.device)
+    factors = torch.lerp(near, far, ((ahead - 0.25) / (0.75 - _FAR / 2)).clamp(0, 1)[:, None])
+    factors = factors[: paths.shape[2] - seen]
     for part in paths[:, :, seen:].split(max(2**20 // paths[0].numel(), 1)):
         scaled = scale(part.to(stretch.device))
         middle = scaled.nanmedian(1, keepdim=True).values

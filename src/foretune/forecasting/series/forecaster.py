@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from foretune.errors import UnknownNameError, UsageError
 from foretune.forecasting import files
 from foretune.forecasting.fitting import History, Progress
-from foretune.forecasting.series.calibration import SEEN, measure_stretch, stretch_paths
+from foretune.forecasting.series.calibration import measure_stretch, no_stretch, stretch_paths
 from foretune.forecasting.series.data import SeriesData, on_grid
 from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import Encoder
@@ -39,7 +39,7 @@ class SeriesForecaster(nn.Module):
         self.model, self.metric_names, self.control_names = model, tuple(metric_names), tuple(control_names)
         self.steps: Floats = np.array(steps, dtype=np.float64)
         self.history = History()
-        self.register_buffer("stretch", torch.ones(len(SEEN), len(metric_names)))
+        self.register_buffer("stretch", no_stretch(len(metric_names)))
         self.register_buffer("examples", torch.zeros(_EXAMPLES, self.points, len(control_names)))
 
     @property
