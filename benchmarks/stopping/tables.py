@@ -1,6 +1,6 @@
 """Sets of runs that compete with each other: public ones, and simulated ones with a late decay."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -66,16 +66,16 @@ def algoperf(folder: Path, held_out: bool) -> list[Table]:
     ]
 
 
-def noisy_quadratic(held_out: bool, *, rates_recorded: bool) -> list[Table]:
+def noisy_quadratic(held_out: bool) -> list[Table]:
     """The expected loss of SGD on a quadratic with gradient noise (Zhang et al. 2019), read with 1% noise.
 
     The best rate trails lower ones until its decay removes the noise that it carries.
     """
-    rng = np.random.default_rng(int(held_out))
+    rng = np.random.default_rng(100 if held_out else 0)
     curvature = 1 / np.arange(1, 101) ** 1.5
     tables = []
     for schedule in (ft.schedules.Linear(), ft.schedules.Cosine(), ft.schedules.WSD()):
-        for noise in 10 ** rng.uniform([-2.5, -1.5], [-1.5, -0.5]):
+        for noise in 10 ** rng.uniform(-2.5, -0.5, 10):
             shape = schedule.plan(ft.Curve(), Setup({"lr": 1.0}, 1000))(np.arange(1000.0))["lr"]
             rates = 10 ** rng.uniform(-2.5, 0.25, (200, 1)) * shape
             variance, losses = np.ones((200, 100)), []
@@ -85,19 +85,17 @@ def noisy_quadratic(held_out: bool, *, rates_recorded: bool) -> list[Table]:
             curves = np.array(losses).T[:, 24::25] * np.exp(0.01 * rng.normal(size=(200, 40)))
             means = rates.reshape(200, 40, 25).mean(axis=2)
             tables.append(
-                [
-                    _record(np.arange(1, 41), curve, mean if rates_recorded else None)
-                    for curve, mean in zip(curves, means, strict=True)
-                ]
+                [_record(np.arange(1, 41), curve, mean) for curve, mean in zip(curves, means, strict=True)]
             )
     return tables
 
 
 def collections(data: Path, held_out: bool) -> dict[str, list[Table]]:
+    simulated = noisy_quadratic(held_out)
     return {
         "TaskSet": taskset(data / "taskset", held_out),
         "DeepOBS": deepobs(data / "deepobs", held_out),
         "AlgoPerf": algoperf(data / "algoperf", held_out),
-        "Late decay, rate recorded": noisy_quadratic(held_out, rates_recorded=True),
-        "Late decay, rate unknown": noisy_quadratic(held_out, rates_recorded=False),
+        "Late decay, rate recorded": simulated,
+        "Late decay, rate unknown": [[replace(run, rates=None) for run in table] for table in simulated],
     }

@@ -27,7 +27,7 @@ class Cautious:
     - or went on to the end at half of its recent pace.
     """
 
-    caution: float = 2
+    caution: float = 3
     _peers: Peers = field(default_factory=Peers, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -61,8 +61,10 @@ class Journal:
         with self._lock:
             if self.closed:
                 return  # a closed study still shows what it had
-            for row in self.database.read(self._study, self._position):
-                events = json.loads(row)
+            if not (rows := self.database.read(self._study, self._position)):
+                return
+            # One parse of all rows is faster than one of each, and shares the names between them.
+            for row, events in zip(rows, json.loads(f"[{','.join(rows)}]"), strict=True):
                 self.news.extend(unpack(events) if '"$' in row else events)
                 self._position += 1
 
