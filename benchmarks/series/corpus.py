@@ -11,7 +11,7 @@ from foretune.run import Run
 from foretune.tasks import Task, load_task
 
 RUNS = 1040
-FIRST_SEED = 50_000  # the design of the forecaster was chosen on runs with lower seeds
+FIRST_SEED = 60_000  # the design of the forecaster was chosen on runs with lower seeds
 _SHAPES = (schedules.Linear(), schedules.Cosine(), schedules.Constant(), schedules.WSD())
 
 

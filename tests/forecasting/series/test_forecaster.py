@@ -92,7 +92,7 @@ def test_calibration_repairs_the_intervals_of_a_forecaster_fitted_on_few_runs():
     truth = tested.values[:, 2:, 0]
 
     def coverage():
-        paths = forecaster.simulate(tested.controls, tested.static, tested.values[:, :2], samples=60)
+        paths = forecaster.simulate(tested.controls, tested.static, tested.values[:, :2], samples=200)
         low, high = (
             torch.tensor(paths[:, :, 2:, 0]).nanquantile(torch.tensor([0.05, 0.95]).double(), 1).numpy()
         )

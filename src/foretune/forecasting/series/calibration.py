@@ -12,7 +12,7 @@ from foretune.forecasting.series.rollout import simulate
 
 # A model's overconfidence depends on the share of a run that it has seen, and grows with the distance ahead.
 _SEEN = (0, 0.25, 0.6)
-_FAR = 0.2  # the last share of the points ahead, which sets the factor at the end
+_FAR = 0.1  # the last share of the points ahead, which sets the factor at the end
 _LEVEL = 0.9
 _SAMPLES = 64
 
@@ -35,6 +35,7 @@ def measure_stretch(model: Decoder, data: SeriesData, seed: int) -> Tensor:
     levels = torch.tensor([(1 - _LEVEL) / 2, 0.5, (1 + _LEVEL) / 2], device=device)
     # The k-th of n samples lies at k / (n + 1) on average, a little inside the quantile of that rank.
     levels = (levels * (_SAMPLES + 1) - 1) / (_SAMPLES - 1)
+    covered = min(_LEVEL * (len(data) + 1) / len(data), 0.99)  # as in split conformal prediction
 
     def factors(cut: int) -> Tensor:
         seen, scores = min(cut, values.shape[1] - 1), []
@@ -45,7 +46,7 @@ def measure_stretch(model: Decoder, data: SeriesData, seed: int) -> Tensor:
             scores.append((miss / (torch.where(miss > 0, high, low) - middle)).abs())
         misses, ahead = torch.cat(scores).clamp(0.25, 20), values.shape[1] - seen
         ends = misses[:, : math.ceil(ahead / 2)], misses[:, -math.ceil(_FAR * ahead) :]
-        near, far = (end.flatten(0, 1).nanquantile(_LEVEL, dim=0) for end in ends)
+        near, far = (end.flatten(0, 1).nanquantile(covered, dim=0) for end in ends)
         return torch.stack([near, torch.where(far.isnan(), near, far)]).nan_to_num(1)
 
     return torch.stack([factors(cut) for cut in _cuts(model)])
