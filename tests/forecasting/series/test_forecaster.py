@@ -127,11 +127,20 @@ def test_refitting_moves_towards_the_new_runs_by_their_share(fitted):
     assert final(0.9) - final(0.05) > 0.15
 
 
-def test_most_runs_keep_their_role_when_more_are_added():
-    earlier, later = split(runs(300, 0), 0.12, 0.1), split(runs(300, 0) + runs(100, 1), 0.12, 0.1)
-    assert sorted(np.concatenate(later)) == list(range(400))
-    for before, after in zip(earlier, later, strict=True):
-        assert np.isin(after[after < 300], before).mean() > 0.85
+def test_each_run_has_one_role_and_a_few_runs_are_all_trained_on():
+    roles = split(runs(400, 0), 0.12, 0.1)
+    assert [len(rows) for rows in roles] == [312, 48, 40]
+    assert sorted(np.concatenate(roles)) == list(range(400))
+    assert [len(rows) for rows in split(runs(30, 0), 0.12, 0.1)] == [30, 0, 0]
+
+
+def test_refitting_judges_and_calibrates_on_new_runs_only(fitted):
+    few = copy.deepcopy(fitted).refit(runs(300, 0), runs(9, 5), updates=1)
+    assert not few.history.held_out
+    assert torch.equal(few.stretch, fitted.stretch)
+    many = copy.deepcopy(fitted).refit(runs(9, 0), runs(150, 5), updates=1)
+    assert many.history.held_out
+    assert not torch.equal(many.stretch, fitted.stretch)
 
 
 @pytest.mark.parametrize("layout", ["interval", "paper"])

@@ -100,20 +100,28 @@ class SeriesForecaster(nn.Module):
         batch: int = 16,
         rate: float = 3e-3,
         held_out: float = 0.12,
-        calibration: float = 0.0,
+        calibration: float | None = None,
         seed: int = 0,
         progress: Progress | None = None,
     ) -> "SeriesForecaster":
-        """More updates, in place, with `new_share` of each batch from the `new` runs. The scales stay."""
+        """More updates, in place, with `new_share` of each batch from the `new` runs. The scales stay.
+
+        Only new runs are held out, for the old may have been trained on. By default a tenth of them renew the
+        calibration, if there is one.
+        """
         if not 0 < new_share < 1:
             raise UsageError(f"new_share must lie between 0 and 1, not {new_share}")
-        earlier = self._matching(old)
-        data = earlier if new is None else earlier + self._matching(new)
-        rows, stop, calibrate = split(data, held_out, calibration)
-        chances, fresh = np.zeros(len(data)), rows >= len(earlier)
-        for part, share in ((rows[fresh], new_share), (rows[~fresh], 1 - new_share)):
-            chances[part] = share / max(len(part), 1)
-        training = training_for(len(rows), updates, rate, length=0.5)
+        if calibration is None:
+            calibration = 0.1 if (self.stretch != 1).any() else 0
+        data = self._matching(old)
+        chances = np.full(len(data), (1 - new_share) / len(data))
+        stop = calibrate = np.zeros(0, dtype=np.int64)
+        if new is not None:
+            fresh = self._matching(new)
+            rows, stop, calibrate = (part + len(data) for part in split(fresh, held_out, calibration))
+            data, chances = data + fresh, np.pad(chances, (0, len(fresh)))
+            chances[rows] = new_share / len(rows)
+        training = training_for(int((chances > 0).sum()), updates, rate, length=0.5)
         self.history = fit_model(self.model, data, chances, stop, training, batch, seed, progress)
         if len(calibrate):
             self.calibrate(data[calibrate], seed=seed)

@@ -21,7 +21,7 @@ _MOST = 256
 def split(data: SeriesData, held_out: float, calibration: float) -> tuple[Rows, Rows, Rows]:
     """Rows to train on, to stop on and to calibrate on.
 
-    Runs are ranked by a checksum of their values, so that a run keeps its role when others are added.
+    Runs are ranked by a checksum of their values, so that neither their order nor a repeat sways the roles.
     """
     if not (held_out >= 0 and calibration >= 0 and held_out + calibration < 0.9):
         raise UsageError(
