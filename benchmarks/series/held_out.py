@@ -4,6 +4,7 @@ python -m benchmarks.series.held_out
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,11 +14,12 @@ from benchmarks import harness
 from benchmarks.series.corpus import load_corpus
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 
-SEEN, CALIBRATION, TESTED, SAMPLES = 6, 128, 400, 100  # 6 points are steps 0 to 200, of 800
+SEEN, CALIBRATION, TESTED, SAMPLES = 6, 208, 320, 100  # 6 points are steps 0 to 200, of 800
 LOSS, ACCURACY = 2, 3
-MODELS = {  # layout, runs fitted, updates (0: the default)
-    "Default layout, 512 runs": ("interval", 512, 0),
-    "Paper's layout, 512 runs": ("paper", 512, 0),
+MODELS = {  # layout, runs fitted, share held out for early stopping
+    "Default layout, 512 runs": ("interval", 512, 0.12),
+    "Paper's layout, 512 runs": ("paper", 512, 0.12),
+    "Paper's layout, 512 runs, never stopped early": ("paper", 512, 0),
     "Default layout, 48 runs": ("interval", 48, 0),
     "Paper's layout, 48 runs": ("paper", 48, 0),
 }
@@ -38,11 +40,11 @@ def errors(forecast: np.ndarray, truth: np.ndarray) -> dict[str, list[float]]:
     }
 
 
-def run(layout: str, runs: int, updates: int, seed: int) -> dict:
+def run(layout: str, runs: int, held_out: float, seed: int, device: str = "cpu") -> dict:
     torch.set_num_threads(1)
     fitted, calibration, tested = parts(seed)
     forecaster = SeriesForecaster.fit(
-        fitted[:runs], layout=layout, updates=updates or None, calibration=0, seed=seed
+        fitted[:runs], layout=layout, held_out=held_out, calibration=0, seed=seed, device=device
     )
     forecaster.calibrate(calibration, seed=seed)
     truth, last = tested.values[:, -1], tested.values[:, SEEN - 1]
@@ -66,11 +68,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", default="cpu", help="where the digit models are fitted and sampled")
     options = parser.parse_args()
     seeds = range(options.seeds)
     tested = [parts(seed)[2].values for seed in seeds]
     cases = [(*model, seed) for model in MODELS.values() for seed in seeds]
-    cached = harness.run_cached(run, cases, harness.WORK / "series/held_out.jsonl", options.jobs)
+    cached = harness.run_cached(
+        partial(run, device=options.device), cases, harness.WORK / "series/held_out.jsonl", options.jobs
+    )
     results = {title: [cached[*model, seed] for seed in seeds] for title, model in MODELS.items()}
     last = [errors(values[:, SEEN - 1], values[:, -1]) for values in tested]
     rows = []
@@ -87,13 +92,15 @@ def main() -> None:
         rows.append(row + [""] * (8 - len(row)))
     header = ["Forecast", "Accuracy error, points", "Over last value's", "Loss error, %", "Over last value's"]
     header += ["Accuracy covered", "Loss covered", "Rank correlation, controls alone"]
-    default, paper = list(results.values())[:2]
+    default, *papers = list(results.values())[:3]
+    paper = min(papers, key=lambda found: np.mean([np.mean(one["accuracy"]) for one in found]))
     gaps = []
     for name, unit in (("accuracy", " points"), ("loss", "%")):
         pairs = [np.subtract(ours[name], theirs[name]) for ours, theirs in zip(default, paper, strict=True)]
         mean, low, high = harness.interval(np.concatenate(pairs))
         gaps.append(f"{mean:+.2f}{unit} for {name} (90% interval {low:+.2f} to {high:+.2f})")
-    text = f"{harness.table(header, rows)}\n\nDefault layout's error minus the paper's, paired, at 512 runs: "
+    text = harness.table(header, rows)
+    text += "\n\nAt 512 runs, the default layout's error minus the better paper row's: "
     harness.write_section("benchmarks/series.md", "held-out", f"{text}{', and '.join(gaps)}.")
 
 

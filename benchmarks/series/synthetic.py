@@ -4,6 +4,7 @@ python -m benchmarks.series.synthetic
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ def sample_l2(data: np.ndarray, seed: int) -> np.ndarray:
     return paths.numpy() * spread + centre
 
 
-def run(model: str, seed: int) -> dict:
+def run(model: str, seed: int, device: str = "cpu") -> dict:
     torch.set_num_threads(1)
     generator = np.random.default_rng(seed)
     data = curves(FITTED, generator)
@@ -78,7 +79,7 @@ def run(model: str, seed: int) -> dict:
         paths = sample_l2(data, seed)
     else:
         fitted = SeriesForecaster.fit(
-            data, layout=model, updates=UPDATES, batch=BATCH, calibration=0, seed=seed
+            data, layout=model, updates=UPDATES, batch=BATCH, calibration=0, seed=seed, device=device
         )
         paths = fitted.simulate(samples=SAMPLED, seed=seed)[0, :, :, 0]
     alphas = estimate_alpha(paths)
@@ -101,10 +102,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", default="cpu", help="where the digit models are fitted and sampled")
     options = parser.parse_args()
     seeds = range(options.seeds)
     cases = [(model, seed) for model in MODELS for seed in seeds]
-    results = harness.run_cached(run, cases, harness.WORK / "series/synthetic.jsonl", options.jobs)
+    results = harness.run_cached(
+        partial(run, device=options.device), cases, harness.WORK / "series/synthetic.jsonl", options.jobs
+    )
     rows = []
     for model, title in MODELS.items():
         distances = [results[model, seed]["distance"] for seed in seeds]
