@@ -21,9 +21,11 @@ from foretune.forecasting.pretrained.network import Network, Size
 from foretune.forecasting.pretrained.training import held_out_loss, mixed_loss
 from pretraining import corpus
 
-# Shares of the real examples. Within a collection, every task has the same share.
-COLLECTIONS = {"zoo": 0.55, "algoperf": 0.19, "deepobs": 0.09, "taskset": 0.08, "llama": 0.09}
+# Shares of the real examples. Within a collection, tasks share alike, but for the favoured ones.
+COLLECTIONS = {"zoo": 0.52, "algoperf": 0.2, "deepobs": 0.09, "taskset": 0.08, "llama": 0.11}
 METRICS = {"val_loss": 0.55, "train_loss": 0.23, "val_accuracy": 0.18, "train_accuracy": 0.04}
+# ImageNet runs are the only long, strongly regularised ones, which many users' runs resemble.
+FAVOURED, FAVOUR = "imagenet", 3
 CHECKPOINT_SECONDS = 60
 
 
@@ -31,11 +33,16 @@ def library_of(records: Sequence[corpus.Record], device: str) -> Library:
     tasks = defaultdict(list)
     for record in records:
         tasks[record.collection, record.task].append(record.curve)
-    sizes = Counter(collection for collection, _ in tasks)
+    weights = {key: FAVOUR if FAVOURED in key[1] else 1 for key in tasks}
+    totals = Counter(collection for (collection, _), weight in weights.items() for _ in range(weight))
     return Library(
         [
-            Family(curves, metric, COLLECTIONS[collection] / sizes[collection] * share)
-            for (collection, _), curves in tasks.items()
+            Family(
+                curves,
+                metric,
+                COLLECTIONS[collection] * weights[collection, task] / totals[collection] * share,
+            )
+            for (collection, task), curves in tasks.items()
             for metric, share in METRICS.items()
         ],
         device,
@@ -56,6 +63,9 @@ def options() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--rate", type=float, default=1e-3)
     parser.add_argument("--real-share", type=float, default=0.4)
+    parser.add_argument(
+        "--widening", type=float, default=1.0, help="of the intervals; choose it on dev tasks"
+    )
     parser.add_argument("--size", type=int, nargs=3, default=[], metavar=("LAYERS", "WIDTH", "HEADS"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--compile", action="store_true")
@@ -92,7 +102,7 @@ def main() -> None:
     began = saved = time.monotonic()
 
     def checkpoint(seconds: float) -> None:
-        PretrainedForecaster(network).save(args.out / "weights")
+        PretrainedForecaster(network, args.widening).save(args.out / "weights")
         state.write_text(json.dumps({"seconds": seconds}))
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             print(f"{seconds:.0f} s", {name: round(check(), 4) for name, check in checks.items()}, flush=True)

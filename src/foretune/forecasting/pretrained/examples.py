@@ -89,7 +89,7 @@ def _varied(tracks: Tracks, dice: Dice) -> Tracks:
     late = tracks.value[:, :1].where(finite & (steps[:, :1] > 0.3), torch.nan)
     level = late.nanmedian(-1, keepdim=True).values.nan_to_num(0)
     motion = (late - level).abs().nanmedian(-1, keepdim=True).values.nan_to_num(0)
-    stretch, lift = (0.2 * group.normal()).exp(), group.pick((0.6, 0.0), (0.4, group.log_uniform(0.05, 2)))
+    stretch, lift = (0.2 * group.normal()).exp(), group.pick((0.8, 0.0), (0.2, group.log_uniform(0.05, 2)))
     wave = torch.sin(group.log_uniform(0.5, 3) * (steps + 0.03).log() + group.uniform(0, 7))
     drift = motion * group.uniform(0, 0.5) * wave * (steps / 0.1).clamp(max=1)
     noise = motion * group.pick((0.8, 0.0), (0.2, group.log_uniform(0.02, 1)))
@@ -104,7 +104,7 @@ def _varied(tracks: Tracks, dice: Dice) -> Tracks:
     controls = tracks.controls.clone()
     controls[..., 0] *= (0.6 * group.normal()).exp()
     controls[..., 1] *= (0.6 * group.normal()).exp()
-    step = tracks.step * group.log_uniform(0.5, 8)
+    step = tracks.step * group.log_uniform(0.4, 4)
     return tracks._replace(
         step=step, value=vary(tracks.value), companion=vary(tracks.companion), controls=controls
     )

@@ -59,7 +59,7 @@ def _draw_tasks(group: Dice) -> Task:
         for name, bound in zip(RANGES, bounds, strict=True)
     }
     sgd = group.chance(torch.tensor(SGD_SHARES, device=group.device)[kind])
-    return Task(**drawn, sgd=sgd, tame=kind < 2, few_epochs=(kind == 3) & group.chance(0.6))
+    return Task(**drawn, sgd=sgd, corpus=kind == 0, tame=kind < 2, few_epochs=(kind == 3) & group.chance(0.6))
 
 
 def _follow(target: Tensor, keep: Tensor) -> Tensor:
@@ -123,8 +123,16 @@ class _Simulation:
             task.tame, 0.15, 1.0
         )
         progress = self.progress * torch.sigmoid(4 * (self.progress / (wait * self._own(0.5) + 1e-12)).log())
+        # Weight decay and the size of the model can each put an end to progress.
+        cap = group.log_uniform(0.15, 3) * self._own(0.5)
+        progress = torch.where(
+            group.chance(0.25) & ~task.corpus, -cap * torch.expm1(-progress / cap), progress
+        )
         other = task.power * group.log_uniform(0.5, 3)
         bias = torch.lerp(law(progress, task.power), law(progress, other), group.uniform(0, 0.7))
+        # A slow, steady fall, as when the loss includes a penalty on the weights.
+        steady = torch.exp(-((self.progress * group.log_uniform(0.2, 15)) ** group.uniform(0.8, 1.5)))
+        bias = torch.lerp(bias, steady, (group.chance(0.2) & ~task.corpus) * group.log_uniform(0.03, 0.7))
         # A skill that is learned all at once, after a plateau.
         moment = group.log_uniform(0.02, 2) * (0.2 * self._twin(self.run.normal())).exp()
         unlearned = torch.sigmoid(-group.uniform(3, 12) * (self.progress / moment).log())
@@ -215,7 +223,10 @@ class _Simulation:
         validation, ranking = (loss + gap) * shake, (loss + gap * group.uniform(0, 0.6) ** 2) * shake
 
         fate = self._twin(self.run.uniform())  # a broken run overflows, explodes, or stays at chance
-        blown = (self._twin(self.run.uniform(0, 4)) ** 2).exp() * self._noise(group.log_uniform(0.02, 2))
+        since = broken.cumsum(-1) / POINTS * self._twin(self.run.log_uniform(0.1, 5))
+        healing = group.chance(0.4) * 8 * since ** group.uniform(1, 3)
+        blown = functional.softplus(self._twin(self.run.uniform(0, 4)) ** 2 - healing).exp()
+        blown = blown * self._noise(group.log_uniform(0.002, 2))
         wreck = torch.where(fate < 0.45, torch.inf, task.start * torch.where(fate < 0.7, blown, 1.0))
         train, validation, ranking = (torch.where(broken, wreck, x) for x in (train, validation, ranking))
         return train, validation, ranking
