@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import torch
 
 import foretune as ft
 from foretune.learning.budget import divide
+from foretune.learning.runs import RealRuns, Request
 
 SPACE = {"lr": ft.Float(1e-3, 3, log=True, live=True)}
 
@@ -184,4 +186,17 @@ def test_a_small_space_is_not_searched_twice():
         run.report(val_loss=abs(run.controls["lr"] - 2), step=1)
 
     learned = learn(train, {"lr": ft.Int(1, 3, live=True)}, steps=1, store=":memory:")
-    assert (learned.spent["search"], learned.config) == (3, {"lr": 2})
+    assert (learned.spent["survey"] + learned.spent["search"], learned.config) == (3, {"lr": 2})
+
+
+def test_workers_run_each_policy_as_this_process_does():
+    def train(run):
+        run.report(val_loss=run.controls["lr"], step=20)
+        run.report(val_loss=run.controls["lr"], step=40)
+
+    study = ft.Study(SPACE, minimize="val_loss", steps=40, store=":memory:")
+    policy = learn(train, store=":memory:").candidates["learned policy"]
+    requests = [Request(policy.start, replace(policy, temperature=3), seed) for seed in range(3)]
+    here, there = (RealRuns(study, train, workers=count).get(f"on {count}", requests) for count in (1, 2))
+    assert [trial.curve for trial in here] == [trial.curve for trial in there]
+    assert len({trial.value for trial in there}) > 1

@@ -49,7 +49,10 @@ def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
     study, budget = runs.study, divide(total, method, paper=False)
     objective = study.objectives[0]
 
-    searched = runs.get("search", [Request()] * budget.search)
+    # The forecaster needs runs from all over the space, wherever the sampler soon settles.
+    spread = _spread_out(study, min(budget.search // 3, 4 * len(study.space) + 8))
+    searched = runs.get("survey", [Request(config, seed=runs.common_seed) for config in spread])
+    searched += runs.get("search", [Request(seed=runs.common_seed)] * (budget.search - len(spread)))
     ranked = sorted(_complete(searched), key=lambda trial: loss_of(trial, objective))
     leaders = {str(trial.number): trial for trial in ranked[: budget.heat[0]]}
     heat = race(
@@ -101,6 +104,11 @@ def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, An
     return Learned(
         policy, dict(pilot.config), LEARNED, {LEARNED: policy}, {}, learner.forecaster, learner.rounds, study
     )
+
+
+def _spread_out(study: Study, count: int) -> list[Config]:
+    sobol = Study(study.space, sampler="sobol", seed=study.seed)
+    return [trial.config for trial in sobol.optimize(lambda run: 0.0, count).trials]
 
 
 def _complete(trials: Sequence[Trial]) -> list[Trial]:

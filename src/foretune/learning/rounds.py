@@ -17,7 +17,6 @@ from foretune.learning.corpus import anchor_of, series_of, smooth_noise
 from foretune.learning.runs import RealRuns, Request
 from foretune.records.trial import Config, State, Trial
 
-_SIZES: dict[str, Any] = {"layers": 2, "width": 48, "heads": 4}
 _SIMULATED_RUNS = 128
 _REAL = ppo.Settings()
 # Twins remove most of the noise from simulated returns, so these need no bias from the value head and less
@@ -77,7 +76,7 @@ class Learner:
             trials = self._play(f"PPO batch {number}", playing, count)
             self.corpus += trials
             if trainer is None:  # the scales of the network's inputs come from the first batch
-                encoder = new_encoder(self._series(self.corpus), seed=self.runs.study.seed, **_SIZES)
+                encoder = new_encoder(self._series(self.corpus), seed=self.runs.study.seed, heads=4)
                 trainer = Trainer(with_network(playing, encoder), _REAL)
             played = replay(playing, trials)
             self.rounds.append(
@@ -87,20 +86,19 @@ class Learner:
 
     def run_simple(self, batches: Sequence[int], practice: int) -> None:
         """SimPLe: collect real runs, fit the forecaster, and improve the policy inside it."""
-        study, explored = self.runs.study, []
+        study = self.runs.study
         folders = {number: study.folder / f"round-{number}" for number in range(1, len(batches) + 1)}
         done = max((n for n in folders if f"round {n}" in study.metadata and folders[n].exists()), default=0)
         for number, count in enumerate(batches, 1):
             stage, folder = f"round {number}", folders[number]
             playing = replace(self.policy, temperature=1.0)
             new = self._play(stage, playing, count) if self._paper else self._explore(stage, count)
-            explored += new
             if number == done:
                 self.policy = Policy.load(folder / "policy")
                 self.forecaster = SeriesForecaster.load(folder / "forecaster")
             elif number > done:
                 forecaster = self._fit(stage, new)
-                outcome = self._practise(stage, forecaster, explored, practice)
+                outcome = self._practise(stage, forecaster, new, practice)
                 forecaster.save(folder / "forecaster")
                 self.policy.save(folder / "policy")
                 study.annotate(**{stage: outcome})  # last, for this marks the round as done
@@ -110,42 +108,37 @@ class Learner:
             self.rounds.append(Round(len(self.corpus), ppo.Statistics(**stored["ppo"]), stored["simulated"]))
 
     def _explore(self, stage: str, count: int) -> list[Trial]:
-        """Runs in pairs, which share a seed and stray from the policy in opposite directions."""
+        """Pairs of runs that stray from the policy in opposite directions, and a few that follow it."""
         policy, generator = self.policy, self.runs.generator(stage)
         assert policy.anchor is not None
-        straight = max(count // 8, 1) if self.rounds else 0
-        seeds, requests = self.runs.seeds(stage, count), []
-        while len(requests) < count - straight:
-            noise = _EXPLORATION * policy.spread * smooth_noise(policy.frame, generator)
-            for anchor in (policy.anchor + noise, policy.anchor - noise):
-                straying = replace(policy, anchor=anchor, temperature=EVALUATION_TEMPERATURE)
-                requests.append(Request(self.config, straying, seeds[len(requests) // 2]))
-        requests[count - straight :] = [
-            Request(self.config, policy, seed) for seed in seeds[count - straight :]
-        ]
+        faithful = max(count // 8, 1) if self.rounds else 0
+        noises = (_EXPLORATION * policy.spread * smooth_noise(policy.frame, generator) for _ in range(count))
+        anchors = [policy.anchor + sign * noise for noise in noises for sign in (1, -1)][: count - faithful]
+        strays = [replace(policy, anchor=anchor, temperature=EVALUATION_TEMPERATURE) for anchor in anchors]
+        requests = [Request(self.config, stray, self.runs.common_seed) for stray in strays]
+        requests += [Request(self.config, policy, seed) for seed in self.runs.seeds(stage, faithful)]
         trials = self.runs.get(stage, requests)
-        self.note_real(trials[count - straight :])
+        self.note_real(trials[len(strays) :])
         return trials
 
     def _fit(self, stage: str, new: Sequence[Trial]) -> SeriesForecaster:
         seed, progress = self.runs.seeds(stage, 1)[0], partial(self.runs.progress, f"{stage}: forecaster")
         if self.forecaster is None:
             data = self._series([*self.corpus, *new])
-            self.forecaster = SeriesForecaster.fit(
-                data, calibration=0, seed=seed, progress=progress, **_SIZES
-            )
+            self.forecaster = SeriesForecaster.fit(data, calibration=0, seed=seed, progress=progress)
         else:
             fresh = series_of(self.runs.study.space, self.policy.frame, new)
             self.forecaster.refit(self._series(self.corpus), fresh, seed=seed, progress=progress)
         return self.forecaster
 
     def _practise(
-        self, stage: str, forecaster: SeriesForecaster, explored: Sequence[Trial], batches: int
+        self, stage: str, forecaster: SeriesForecaster, new: Sequence[Trial], batches: int
     ) -> dict[str, Any]:
         policy, seed = self.policy, self.runs.seeds(stage, 1)[0]
         if not self._paper:
             # The forecaster is only trusted near real runs, so each round starts again from the best.
-            anchor = anchor_of(policy.frame, explored)
+            own = (self.config, self.runs.common_seed)
+            anchor = anchor_of(policy.frame, [t for t in (*self.corpus, *new) if (t.config, t.seed) == own])
             policy = replace(policy, anchor=policy.anchor if anchor is None else anchor)
         if not self._paper or stage == "round 1":
             policy = with_network(policy, forecaster.encoder)

@@ -47,6 +47,11 @@ class RealRuns:
     def seeds(self, stage: str, count: int) -> list[int]:
         return self.generator(f"{stage} seeds").integers(2**31, size=count).tolist()
 
+    @property
+    def common_seed(self) -> int:
+        """For the runs that explore. A seed's luck is much the same under all schedules, and so cancels."""
+        return self.seeds("common", 1)[0]
+
     def get(self, stage: str, requests: Sequence[Request]) -> list[Trial]:
         """A trial for each request, in order. There are fewer only if the sampler has used the space up."""
         ended = {
@@ -78,14 +83,10 @@ class RealRuns:
         return [ended[index] for index in range(len(requests)) if index in ended]
 
     def _make(self, asks: list[dict[str, Any]], keep: Callable[[Trial], None]) -> None:
-        if self.population is None and self.workers == 1:
-            for run in self._asked(asks):
-                keep(self.study.execute(self.train, run))
-            return
-        if self.population is None or self.workers > 1:
-            self.study.execute_all(self.train, asks, workers=self.workers, callback=keep)
-            return
         asked = self._asked(asks)
+        if self.population is None or self.workers > 1:
+            self.study.execute_all(self.train, asked, workers=self.workers, callback=keep)
+            return
         while runs := list(islice(asked, _POPULATION if asks[0]["config"] else _SAMPLED_TOGETHER)):
             try:
                 self.population(runs)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
+from foretune.records.protocols import Schedule
 from foretune.store.ledger import Event
 from foretune.study.outcome import Divergence, Ending, NotReportedError, measure, violation
 from foretune.study.settings import is_near
@@ -25,6 +26,7 @@ class Attempt:
         self.began = time.perf_counter()
         self.open = True
         self.reason: str | None = None
+        self.schedule: Schedule | None = None  # its own, where it was asked for with one
         self._watches: list[Divergence] | None = None
         # A run that starts again keeps its old points until it is known whether it goes on from them.
         self.stale = bool(len(self.curve))

@@ -138,7 +138,8 @@ class Loop:
         while len(self._open) < workers and not self._ctrl_c.pressed and (attempt := source()) is not None:
             self._open[attempt.number] = attempt
             trial = self._dispatcher.ledger.trials[attempt.number]
-            pool.submit(trial.number, Job(trial.number, trial.config, trial.seed, attempt.folder()))
+            job = Job(trial.number, trial.config, trial.seed, attempt.folder(), attempt.schedule)
+            pool.submit(trial.number, job)
 
     def _finish(self, attempt: Attempt, ending: Ending) -> None:
         dispatcher = self._dispatcher

@@ -172,15 +172,16 @@ class Study:
             else:
                 attempt = self._dispatcher.start(self.space.check(config), "given", seed, tags)
         assert attempt is not None  # there is no budget here
-        return self._make_run(attempt, schedule)
+        attempt.schedule = schedule
+        return self._make_run(attempt)
 
-    def _make_run(self, attempt: Attempt, schedule: Schedule | None = None) -> Run:
+    def _make_run(self, attempt: Attempt) -> Run:
         trial = self._ledger.trials[attempt.number]
         return Run(
             trial.config,
             live=self.space.live,
             steps=self.steps,
-            schedule=schedule or self.schedule,
+            schedule=attempt.schedule or self.schedule,
             seed=trial.seed,
             number=trial.number,
             link=attempt,
@@ -210,6 +211,18 @@ class Study:
         attempt = self._attempt_of(run)
         Loop(self._dispatcher, self._work(function)).run_here(iter([attempt, None]).__next__, lambda _: run)
         return self._ledger.trials[attempt.number]
+
+    def execute_all(
+        self,
+        function: Function,
+        runs: Iterable[Run],
+        *,
+        workers: int = 1,
+        callback: Callable[[Trial], Any] | None = None,
+    ) -> None:
+        """`execute` for many runs. Each is taken from `runs` when a worker is free, so ask in a generator."""
+        attempts = map(self._attempt_of, runs)
+        self._drive(function, lambda: next(attempts, None), workers, callback)
 
     def _attempt_of(self, run: Run) -> Attempt:
         attempt = getattr(run, "link", None)

@@ -29,6 +29,7 @@ class Job:
     config: Config
     seed: int
     folder: Path
+    schedule: Schedule | None = None  # in place of the study's
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Work:
             job.config,
             live=self.live,
             steps=self.steps,
-            schedule=self.schedule,
+            schedule=job.schedule or self.schedule,
             seed=job.seed,
             number=job.number,
             link=link,
