@@ -3,7 +3,6 @@
 python -m benchmarks.series.held_out
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import stats
 
 from benchmarks import harness
 from benchmarks.series.corpus import load_corpus
+from benchmarks.series.options import parse_options
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 
 SEEN, CALIBRATION, TESTED, SAMPLES = 6, 208, 320, 100  # 6 points are steps 0 to 200, of 800
@@ -56,7 +56,6 @@ def run(layout: str, runs: int, held_out: float, seed: int, device: str = "cpu")
     return errors(np.where(np.isnan(median), last, median), truth) | {
         "covered": covered[:, [ACCURACY, LOSS]].mean(0).tolist(),
         "rank": stats.spearmanr(np.median(np.nan_to_num(blind), 1), truth[:, ACCURACY]).statistic,
-        "kept": [forecaster.history.kept, len(forecaster.history.losses)],
     }
 
 
@@ -65,11 +64,7 @@ def _span(values: list[float], form: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--device", default="cpu", help="where the digit models are fitted and sampled")
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     seeds = range(options.seeds)
     tested = [parts(seed)[2].values for seed in seeds]
     cases = [(*model, seed) for model in MODELS.values() for seed in seeds]

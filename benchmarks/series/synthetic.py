@@ -3,7 +3,6 @@
 python -m benchmarks.series.synthetic
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy import stats
 from torch import nn
 
 from benchmarks import harness
+from benchmarks.series.options import parse_options
 from foretune.forecasting.fitting import Training, train
 from foretune.forecasting.series import SeriesForecaster
 from foretune.forecasting.transformer import Transformer
@@ -99,11 +99,7 @@ def draw(results: dict) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--device", default="cpu", help="where the digit models are fitted and sampled")
-    options = parser.parse_args()
+    options = parse_options(__doc__)
     seeds = range(options.seeds)
     cases = [(model, seed) for model in MODELS for seed in seeds]
     results = harness.run_cached(
@@ -112,13 +108,13 @@ def main() -> None:
     rows = []
     for model, title in MODELS.items():
         distances = [results[model, seed]["distance"] for seed in seeds]
-        spread = np.mean([np.nanstd(results[model, seed]["alphas"]) for seed in seeds])
+        spread = np.mean([stats.iqr(results[model, seed]["alphas"], nan_policy="omit") for seed in seeds])
         rows.append([title, f"{np.mean(distances):.3f}", f"{max(distances):.3f}", f"{spread:.2f}"])
     header = [
         "Curves from",
         "KS distance, mean",
         f"Worst of {options.seeds} seeds",
-        "Standard deviation of alpha",
+        "Interquartile range of alpha",
     ]
     harness.write_section("benchmarks/series.md", "synthetic", harness.table(header, rows))
     draw(results)

@@ -178,6 +178,15 @@ def test_it_serves_forecast_under_a_schedule_and_without_one(fitted):
     assert np.nanmedian(paths.values[:, -1]) == pytest.approx(-loss[5], abs=0.1)
 
 
+def test_a_long_log_with_a_stray_nan_keeps_every_metric_that_the_forecaster_needs(fitted):
+    steps = np.linspace(10, 30, 30_000)
+    loss = np.interp(steps, STEPS, mean_loss(steady(0.05)[:, 0], 0.4))
+    score = np.where(np.arange(len(steps)) == 7, np.nan, -loss)
+    curve = ft.Curve(steps, {"loss": loss, "score": score}, {"lr": np.full(len(steps), 0.05)})
+    future = ft.forecast(curve, "loss", until=80, forecaster=fitted)
+    assert future.final.median == pytest.approx(mean_loss(steady(0.05)[:, 0], 0.4)[-1], abs=0.06)
+
+
 def test_a_saved_forecaster_samples_the_same_and_refuses_other_names(either, tmp_path):
     loaded = SeriesForecaster.load(either.save(tmp_path / "model"), ["score", "loss"], ["lr"])
     np.testing.assert_array_equal(

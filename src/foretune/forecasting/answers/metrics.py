@@ -115,9 +115,10 @@ def _lost_from(finite: NDArray[np.bool_]) -> int | None:
     return int(rows[-1]) + 1 if len(finite) - rows[-1] > np.diff(rows, prepend=-1).max() else None
 
 
-def for_forecaster(curve: Curve, metric: str) -> Curve:
+def for_forecaster(curve: Curve, metric: str, needed: Sequence[str] = ()) -> Curve:
     """The curve without the stray NaNs of a run that went on regardless, and thinned if it is very long."""
     names = [name for name in (metric, companion_of(metric, curve.metric_names)) if name]
+    names += [name for name in needed if name in curve.metric_names]
     series = {name: curve.series(name) for name in names}
     if len(curve) <= _MOST_POINTS and all(np.isfinite(values).all() for _, values in series.values()):
         return curve

@@ -85,7 +85,7 @@ def pose(
     if diverged_at is None and seen[0][0] == seen[0][-1]:
         raise UsageError(f"{metric!r} has a value at only one step: it is too early to tell")
     context = metrics.as_context(context, curve, metric, about_context)
-    curve = metrics.for_forecaster(curve, metric)
+    curve = metrics.for_forecaster(curve, metric, getattr(forecaster, "metric_names", ()))
     if until is not None and until < curve.last_step:
         raise UsageError(
             f"the horizon {until:,.10g} lies before the last step, {curve.last_step:,.10g}: give a later one"
