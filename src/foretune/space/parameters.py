@@ -29,6 +29,10 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e300  # type: ignore[operator]
 
 
+def _decimal(number: float) -> Decimal:
+    return Decimal(str(number))
+
+
 def _require(condition: bool, complaint: str) -> None:
     if not condition:
         raise UsageError(complaint)
@@ -60,11 +64,11 @@ class Float:
         """How many values there are."""
         if self.step is None:
             return 1 if self.low == self.high else math.inf
-        return int((Decimal(str(self.high)) - Decimal(str(self.low))) / Decimal(str(self.step))) + 1
+        return int((_decimal(self.high) - _decimal(self.low)) / _decimal(self.step)) + 1
 
     @cached_property
     def _axis(self) -> tuple[float, float]:
-        """Origin and length of the unit interval. Steps reach half a step out, to give the ends a fair share."""
+        """Origin and length of [0, 1]. It reaches half a step out, to give the ends a fair share."""
         low, high = float(self.low), float(self.high)
         if self.step is not None:
             high = low + (self.size - 0.5) * self.step
@@ -73,9 +77,9 @@ class Float:
             low, high = math.log(low), math.log(high)
         return (low, high - low) if high > low else (low - 0.5, 1.0)
 
-    def _at(self, index: int) -> Any:
-        # In decimal, three steps of 0.1 are 0.3.
-        return float(Decimal(str(self.low)) + index * Decimal(str(self.step)))
+    def at(self, index: int) -> Any:
+        """The value `index` steps above `low`, summed in decimal so that three steps of 0.1 are 0.3."""
+        return float(_decimal(self.low) + index * _decimal(self.step or 0))
 
     def decode(self, unit: float) -> Any:
         origin, length = self._axis
@@ -83,7 +87,7 @@ class Float:
         if self.log:
             value = math.exp(value)
         if self.step is not None:
-            return self._at(min(max(round((value - self.low) / self.step), 0), int(self.size) - 1))
+            return self.at(min(max(round((value - self.low) / self.step), 0), int(self.size) - 1))
         if value <= self.low or unit <= 0:
             return float(self.low)
         return float(self.high) if value >= self.high or unit >= 1 else value
@@ -111,9 +115,9 @@ class Float:
         _require(self.low <= value <= self.high, f"{value!r} is outside [{self.low}, {self.high}]")
         if self.step is None:
             return float(value)
-        index = (value - self.low) / self.step
+        index = (_decimal(value) - _decimal(self.low)) / _decimal(self.step)
         _require(abs(index - round(index)) < 1e-6, f"{value!r} is not {self.low} plus steps of {self.step}")
-        return self._at(round(index))
+        return self.at(round(index))
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ class Int(Float):
         whole = all(_is_number(value) and value == int(value) for value in (self.low, self.high, self.step))
         _require(whole, "its ends and step must be whole numbers; use Float for fractions")
 
-    def _at(self, index: int) -> Any:
+    def at(self, index: int) -> Any:
         return int(self.low) + index * int(self.step)
 
 

@@ -1,0 +1,1 @@
+"""Bayesian optimisation with Gaussian processes. SciPy loads with these modules."""

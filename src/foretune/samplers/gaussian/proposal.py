@@ -1,0 +1,102 @@
+"""One step of Bayesian optimisation: over the whole space, or in a trust region around the best trial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from foretune.records.curve import Floats
+from foretune.samplers.gaussian.ascent import candidates, ranked
+from foretune.samplers.gaussian.frame import Frame
+from foretune.samplers.gaussian.scoring import Scoring, View
+from foretune.samplers.hazard import is_wary, safe_box
+from foretune.samplers.history import FAILED, History, Rows
+from foretune.samplers.loop import opening
+
+_OPENING_SPREAD = 0.55
+_LOCAL_EVERY = 3
+_LONGEST_STAGE = 32
+_THREADS = ThreadpoolController()  # made after the imports above, so that it finds SciPy's BLAS too
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    growth: float  # hyperparameters are refitted when the results have grown by this factor
+    memory: int  # the most trials in a model, besides those since the last refit
+    rounds: int  # of candidates, each scattered around the best of the one before
+    samples: int = 1  # of the hyperparameters
+    per_second: bool = False
+    startup: int | None = None
+
+
+def propose_points(history: History, rng: np.random.Generator, effort: Effort) -> Iterable[Floats]:
+    # Trials from an older space still teach the model, unless they lie far outside today's.
+    rows = np.flatnonzero((history.tiers <= FAILED) & ~(np.abs(history.points - 0.5) > 1).any(axis=1))
+    startup = effort.startup or min(len(history.space) + 2, 8)
+    if len(rows) >= startup:
+        settled = rows[_stage(len(rows), effort.growth) - 1] + 1
+        rows = np.append(_thinned(history, rows[rows < settled], effort.memory), rows[rows >= settled])
+        view = View("whole", history, Frame(history), rows, settled, effort.samples)
+        if view.is_informative():
+            # These matrices are small: threads would slow them, and compete with training for the cores.
+            with _THREADS.limit(limits=1, user_api="blas"):
+                return _step(view, rng, effort)
+    return opening(history, startup, rng, _OPENING_SPREAD)
+
+
+def _step(view: View, rng: np.random.Generator, effort: Effort) -> Floats:
+    history = view.history
+    scoring = Scoring(view, rng, effort.per_second)
+    leaders = history.points[scoring.leaders[:5]]
+    box = safe_box(history) if is_wary(history) else np.repeat([[0.0], [1.0]], len(history.space), axis=1)
+    local = len(history) % _LOCAL_EVERY == _LOCAL_EVERY - 1
+    if local and len(history.signs) == 1 and not history.is_choice.all():
+        near, region = _surroundings(view, scoring.leaders[0], scoring.metric)
+        box = region.clip(*box)
+        if len(near.rows) < len(view.rows) and near.is_informative():
+            scoring = Scoring(near, rng, effort.per_second)
+    points = candidates(history, leaders, box, rng)
+    for _ in range(effort.rounds - 1):
+        points = candidates(history, points[np.argsort(-scoring.at_mode(points))[:5]], box, rng)
+    return ranked(history, points, box, scoring.integrated, scoring.at_mode)
+
+
+def _surroundings(view: View, best: int, metric: Floats) -> tuple[View, Floats]:
+    """The trials nearest to the best, at their own scale, and a trust region that the very nearest span.
+
+    A try near the best shrinks the region, and a successful stride widens it, so it needs no state.
+    """
+    history, point = view.history, view.history.points[best]
+    others = view.rows[view.rows != best]
+    gaps = view.frame(history.points[others]) - view.frame(point[None])
+    others = others[np.argsort(np.einsum("ij,ij->i", gaps @ metric, gaps))]
+    active, numbers = np.count_nonzero(~np.isnan(point)), ~history.is_choice
+    others = others[: 2 * active + 9]
+    squares = np.nan_to_num(history.points[others] - point) ** 2
+    centre, scale = np.nan_to_num(point, nan=0.5), np.sqrt(squares.mean(axis=0))
+    frame = Frame(history, centre, np.maximum(scale, 0.3 * scale[numbers].mean()) + 1e-12)
+    reach = np.sqrt(squares[: active + 4].mean(axis=0))
+    radius = np.maximum(0.4 * (reach + reach[numbers].mean()) + 1e-9, 1.01 / history.sizes)
+    radius[history.is_choice | np.isnan(point)] = 1
+    near = View("near", history, frame, np.sort(np.append(others, best)), len(history), 1)
+    return near, np.array([centre - radius, centre + radius])
+
+
+def _stage(count: int, growth: float) -> int:
+    """The number of results at the latest refit. It depends on `count` alone, so a resumed search agrees."""
+    stage = 1
+    while (following := stage + min(max(int(stage * (growth - 1)), 1), _LONGEST_STAGE)) <= count:
+        stage = following
+    return stage
+
+
+def _thinned(history: History, rows: Rows, memory: int) -> Rows:
+    """At most `memory` rows: half the best, a quarter the latest, and a quarter from all along."""
+    if len(rows) <= memory:
+        return rows
+    rng = np.random.default_rng([history.seed, len(rows), 6])
+    shares = 1 if len(history.signs) == 1 else 16
+    best = [row for _ in range(shares) for row in history.best(memory // 2 // shares, rng, rows[-1] + 1)]
+    spread = rows[np.linspace(0, len(rows) - 1, memory // 4).astype(int)]
+    return np.unique(np.concatenate([best, spread, rows[-(memory // 4) :]])).astype(np.intp)

@@ -1,0 +1,57 @@
+"""Where not to go while trials keep failing.
+
+A loss often falls right up to the rate at which training diverges, so a sampler that follows the loss would
+cross that line on every other trial. After repeated failures it is held on the safe side for a while.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from foretune.records.curve import Floats
+from foretune.samplers.history import FAILED, History
+
+_RECENT, _TOO_MANY = 16, 2
+_MEMORY = 512
+_VETOES = 96
+
+
+def is_wary(history: History) -> bool:
+    """Every tenth trial is exempt, so that a region that failed by chance gets another try."""
+    return len(history) % 10 > 0 and history.tiers[-_RECENT:].tolist().count(FAILED) >= _TOO_MANY
+
+
+def _outcomes(history: History) -> tuple[Floats, np.ndarray]:
+    rows = np.flatnonzero((history.tiers <= FAILED) & history.inside)[-_MEMORY:]
+    return history.points[rows], history.tiers[rows] == FAILED
+
+
+def safe_box(history: History) -> Floats:
+    """The unit cube, less each end of an axis where all trials failed, more than chance explains."""
+    points, failed = _outcomes(history)
+    box = np.repeat([[0.0], [1.0]], len(history.space), axis=1)
+    if failed.all():
+        return box
+    ran = points[~failed]
+    ends = np.array([np.fmin.reduce(ran), np.fmax.reduce(ran)])
+    beyond = np.array([(points < ends[0]).sum(axis=0), (points > ends[1]).sum(axis=0)])
+    closed = (beyond >= 2) & (failed.mean() ** beyond < 0.05) & ~history.is_choice & (ends[0] < ends[1])
+    return np.where(closed, ends, box)
+
+
+def screened(history: History, suggestions: Iterable[Floats]) -> Iterator[Floats]:
+    """The suggestions, pulled into the safe box; those that lie nearest to a failure are put off."""
+    points, failed = _outcomes(history)
+    low, high = safe_box(history)
+    suggestions = (np.where(history.is_choice, point, point.clip(low, high)) for point in suggestions)
+    put_off = []
+    for point in itertools.islice(suggestions, _VETOES if 0 < failed.sum() < len(failed) else 0):
+        gaps = np.abs(np.nan_to_num(points - point))
+        distances = np.where(history.is_choice, gaps >= 0.5 / history.sizes, gaps**2).sum(axis=1)
+        if distances[failed].min() > distances[~failed].min():
+            yield point
+        else:
+            put_off.append(point)
+    yield from put_off
+    yield from suggestions
