@@ -20,7 +20,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same search.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Learn a schedule for a small real network, offline, in two or three minutes.
+    """Learn a schedule for a small real network, offline, in one to three minutes.
 
     Example: foretune demo
     """

@@ -92,14 +92,17 @@ def series_of(space: Space, frame: Frame, trials: Sequence[Trial]) -> SeriesData
     )
 
 
-def anchor_of(frame: Frame, trials: Sequence[Trial]) -> Floats | None:
-    """The mean path of levels over the best runs, weighted by rank as in an evolution strategy."""
-    whole = [t for t in trials if t.state is State.COMPLETE and t.curve.last_step >= frame.ends[-1]]
-    if not whole:
+def anchor_of(frame: Frame, groups: Sequence[Sequence[Trial]]) -> Floats | None:
+    """The mean path of levels over the best of each group of runs, weighted by rank as in CMA-ES."""
+    curves, weights = [], []
+    for trials in groups:
+        whole = [t for t in trials if t.state is State.COMPLETE and t.curve.last_step >= frame.ends[-1]]
+        best = sorted(whole, key=lambda trial: loss_of(trial, frame.objective))[: max(len(trials) // 4, 3)]
+        curves += [trial.curve for trial in best]
+        weights += [np.log((len(best) + 1) / rank) for rank in range(1, len(best) + 1)]
+    if not curves:
         return None
-    best = sorted(whole, key=lambda trial: loss_of(trial, frame.objective))[: max(len(trials) // 4, 3)]
-    data = SeriesData.from_curves([t.curve for t in best], frame.metrics[:1], frame.names, steps=frame.ends)
-    weights = np.log((len(best) + 1) / np.arange(1, len(best) + 1))
+    data = SeriesData.from_curves(curves, frame.metrics[:1], frame.names, steps=frame.ends)
     return np.average(frame.levels_applied(data.controls), axis=0, weights=weights)
 
 

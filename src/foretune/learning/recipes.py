@@ -49,10 +49,11 @@ def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
     study, budget = runs.study, divide(total, method, paper=False)
     objective = study.objectives[0]
 
+    (seed,) = runs.common_seeds(1)
     # The forecaster needs runs from all over the space, wherever the sampler soon settles.
     spread = _spread_out(study, min(budget.search // 3, 4 * len(study.space) + 8))
-    searched = runs.get("survey", [Request(config, seed=runs.common_seed) for config in spread])
-    searched += runs.get("search", [Request(seed=runs.common_seed)] * (budget.search - len(spread)))
+    searched = runs.get("survey", [Request(config, seed=seed) for config in spread])
+    searched += runs.get("search", [Request(seed=seed)] * (budget.search - len(spread)))
     ranked = sorted(_complete(searched), key=lambda trial: loss_of(trial, objective))
     leaders = {str(trial.number): trial for trial in ranked[: budget.heat[0]]}
     heat = race(

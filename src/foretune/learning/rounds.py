@@ -22,6 +22,7 @@ _REAL = ppo.Settings()
 # Twins remove most of the noise from simulated returns, so these need no bias from the value head and less
 # of a brake. And a simulated batch costs less than an update does.
 _PRACTICE = ppo.Settings(rate=3e-3, clip=0.2, trace=1.0, entropy_weight=0.02, updates=3)
+_RUNS_A_SEED = 6  # with enough runs, several seeds keep the forecaster from learning one by heart
 _EXPLORATION = 2.0  # the size of smooth noise, in spreads
 
 
@@ -115,7 +116,10 @@ class Learner:
         noises = (_EXPLORATION * policy.spread * smooth_noise(policy.frame, generator) for _ in range(count))
         anchors = [policy.anchor + sign * noise for noise in noises for sign in (1, -1)][: count - faithful]
         strays = [replace(policy, anchor=anchor, temperature=EVALUATION_TEMPERATURE) for anchor in anchors]
-        requests = [Request(self.config, stray, self.runs.common_seed) for stray in strays]
+        common = self.runs.common_seeds(max(count // _RUNS_A_SEED, 1))
+        requests = [
+            Request(self.config, stray, common[n // 2 % len(common)]) for n, stray in enumerate(strays)
+        ]
         requests += [Request(self.config, policy, seed) for seed in self.runs.seeds(stage, faithful)]
         trials = self.runs.get(stage, requests)
         self.note_real(trials[len(strays) :])
@@ -137,8 +141,9 @@ class Learner:
         policy, seed = self.policy, self.runs.seeds(stage, 1)[0]
         if not self._paper:
             # The forecaster is only trusted near real runs, so each round starts again from the best.
-            own = (self.config, self.runs.common_seed)
-            anchor = anchor_of(policy.frame, [t for t in (*self.corpus, *new) if (t.config, t.seed) == own])
+            own = [trial for trial in (*self.corpus, *new) if trial.config == self.config]
+            common = self.runs.common_seeds(max(len(new) // _RUNS_A_SEED, 1))
+            anchor = anchor_of(policy.frame, [[t for t in own if t.seed == seed] for seed in common])
             policy = replace(policy, anchor=policy.anchor if anchor is None else anchor)
         if not self._paper or stage == "round 1":
             policy = with_network(policy, forecaster.encoder)

@@ -47,10 +47,9 @@ class RealRuns:
     def seeds(self, stage: str, count: int) -> list[int]:
         return self.generator(f"{stage} seeds").integers(2**31, size=count).tolist()
 
-    @property
-    def common_seed(self) -> int:
+    def common_seeds(self, count: int) -> list[int]:
         """For the runs that explore. A seed's luck is much the same under all schedules, and so cancels."""
-        return self.seeds("common", 1)[0]
+        return self.seeds("common", count)
 
     def get(self, stage: str, requests: Sequence[Request]) -> list[Trial]:
         """A trial for each request, in order. There are fewer only if the sampler has used the space up."""
