@@ -132,3 +132,36 @@ ft.Study({"n": ft.Int(1, 50)}, store=sys.argv[1], sampler="random").optimize(tra
         assert process.returncode == 0
     assert sorted(numbers) == list(range(48))
     assert len({trial.value for trial in ft.Study(store=tmp_path / "s.db").trials}) == 48
+
+
+NESTING = """
+import multiprocessing, pickle, sys
+import foretune as ft
+
+class Model:
+    pass
+
+def square(x):
+    return x * x
+
+def train(run):
+    assert type(pickle.loads(pickle.dumps(Model()))) is Model
+    child = multiprocessing.Process(target=square, args=(2,))  # as a DataLoader does
+    child.start()
+    child.join()
+    with multiprocessing.Pool(1) as pool:
+        return pool.apply(square, (3,)) + child.exitcode
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method(sys.argv[1])
+    print(ft.Study({"x": ft.Float(0, 1)}, sampler="random").optimize(train, 1, workers=2).trials[0].value)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_function_in_a_worker_can_start_processes_and_pickle_its_scripts_classes(tmp_path, method):
+    (tmp_path / "script.py").write_text(NESTING)
+    done = subprocess.run(
+        [sys.executable, "script.py", method], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert done.stdout == "9.0\n", done.stderr

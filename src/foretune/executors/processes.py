@@ -1,6 +1,7 @@
 """Worker processes, each on a pipe of its own, so that one that dies takes only its own job with it."""
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import signal
@@ -11,9 +12,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+import loky
 import psutil
 
 from foretune.errors import UsageError
+from foretune.executors import parcel
 
 Call = Callable[[Any], Any]
 Handler = Callable[[Any, Call], Any]
@@ -41,16 +44,14 @@ class Pool:
     """Up to `size` processes, started as jobs need them. They are fresh interpreters, never forks."""
 
     def __init__(self, size: int, handler: Handler) -> None:
-        import cloudpickle
-        import loky
-
         try:
-            self._handler = cloudpickle.dumps(handler)
+            self._handler = parcel.wrap(handler)
         except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
             raise UsageError(
                 f"the function cannot be sent to a worker process ({error}); "
                 "create that object inside the function, or use workers=1"
             ) from error
+        self._start_method = multiprocessing.get_start_method(allow_none=True)
         self._context = loky.backend.get_context("loky")
         threads = str(max(loky.cpu_count() // size, 1))
         user_chose = any(name in os.environ for name in _THREAD_VARIABLES)
@@ -63,9 +64,8 @@ class Pool:
             self._busy[key] = self._idle.pop()
         else:
             ours, theirs = self._context.Pipe()
-            process = self._context.Process(
-                target=_serve, args=(theirs, self._handler, os.getpid()), env=self._environment
-            )
+            arguments = theirs, self._handler, os.getpid(), self._start_method
+            process = self._context.Process(target=_serve, args=arguments, env=self._environment)
             process.start()
             theirs.close()
             self._busy[key] = _Worker(process, ours)
@@ -126,12 +126,14 @@ def _kill_tree(pid: int) -> None:
                 process.kill()
 
 
-def _serve(connection: Connection, pickled_handler: bytes, driver: int) -> None:
+def _serve(connection: Connection, wrapped_handler: bytes, driver: int, start_method: str | None) -> None:
     # Ctrl-C reaches the whole process group, and the driver decides what it means.
     signal.signal(signal.SIGINT, lambda *_: None)
     threading.Thread(target=_die_with, args=(driver,), daemon=True).start()
+    # loky has made itself the default here, under which a PyTorch DataLoader cannot start its processes.
+    multiprocessing.set_start_method(start_method, force=True)
     try:
-        handler = pickle.loads(pickled_handler)
+        handler = parcel.unwrap(wrapped_handler)
     except Exception as error:
         connection.send(("unfit", f"{type(error).__name__}: {error}"))
         return
