@@ -2,6 +2,9 @@ import contextlib
 import math
 import shutil
 import sqlite3
+import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -114,16 +117,49 @@ def test_a_result_that_cannot_be_written_can_be_told_again(tmp_path):
     assert study.tell(run) == read_study(tmp_path / "s.db").best
 
 
-def test_bad_places_are_named_without_their_passwords(tmp_path):
+def test_bad_places_are_named_without_their_passwords(tmp_path, monkeypatch):
     with pytest.raises(StoreError, match="folder"):
         ft.Study(SPACE, store=tmp_path)
     with pytest.raises(StoreError, match="no store"):
         ft.Study(store=tmp_path / "missing.db")
-    for url in ("mysql://me:secret@127.0.0.1/a", "postgresql://me:secret@127.0.0.1:port/a"):
-        with pytest.raises(StoreError, match="postgresql://") as caught:
+    monkeypatch.chdir(tmp_path)
+    for url in (
+        "mysql://me:secret@127.0.0.1/a",
+        "postgresql://me:secret@127.0.0.1:port/a",
+        "postgresql://me:top@/secret@127.0.0.1/a",
+        Path("postgresql://me:secret@127.0.0.1/a"),
+    ):
+        with pytest.raises(ft.UsageError, match="postgresql://") as caught:
             ft.Study(SPACE, store=url)
         assert "secret" not in str(caught.value)
     assert list(tmp_path.iterdir()) == []
+
+
+READER = """
+import os, sys
+import foretune as ft
+
+ft.Study({"x": ft.Float(0, 1)}, store=sys.argv[1] + "/../warm.db").close()  # loads all while it still may
+if os.getuid() == 0:
+    os.setresuid(65534, 65534, 65534)
+study = ft.Study(store=sys.argv[1] + "/a ?%41#.db")
+print(len(study.trials))
+for store in ("a ?%41#.db", "new.db", "deeper/new.db"):
+    try:
+        ft.Study(study.space, store=f"{sys.argv[1]}/{store}").annotate(note=1)
+    except ft.UsageError as error:
+        print(str(error).split()[1])
+"""
+
+
+def test_a_store_in_a_read_only_folder_is_read_and_refuses_writes():
+    with tempfile.TemporaryDirectory() as outer:  # another user cannot reach tmp_path
+        folder = Path(outer, "archive")
+        filled(folder / "a ?%41#.db")
+        folder.chmod(0o555)
+        folder.parent.chmod(0o755)
+        done = subprocess.run([sys.executable, "-c", READER, folder], capture_output=True, text=True)
+    assert done.stdout.split() == ["3", "write", "write", "make"], done.stderr
 
 
 def test_a_process_is_known_by_its_birth_here_and_by_its_silence_elsewhere():

@@ -1,6 +1,7 @@
 """A ledger and the journal behind it, kept in step. A study in memory has no journal."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -18,6 +19,8 @@ def locate(store: str | os.PathLike[str] | None) -> str | None:
     if not isinstance(store, str | os.PathLike) or not os.fspath(store):
         raise UsageError(f"store= takes a file's path, a postgresql:// URL or {MEMORY!r}, not {store!r}")
     location = os.fspath(store).removeprefix("sqlite:///")
+    if re.match(r"postgres(ql)?(\+\w+)?:(?!//)", location):  # as a file's name, it would show the password
+        raise UsageError("the store's URL is malformed; pass a string that begins with postgresql://")
     return location if "://" in location else os.path.abspath(os.path.expanduser(location))
 
 

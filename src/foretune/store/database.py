@@ -5,10 +5,10 @@ import sqlite3
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sql
 from sqlalchemy.engine.interfaces import DBAPICursor
@@ -17,6 +17,9 @@ from foretune.errors import UsageError, import_extra
 
 FORMAT = 1
 _LOCK_WAIT_SECONDS = 600
+# The drivers are told to start no transactions: `locked` starts them, with the write lock.
+_SQLITE_OPTIONS: dict[str, Any] = {"isolation_level": None, "check_same_thread": False, "timeout": 1}
+_POSTGRESQL_OPTIONS: dict[str, Any] = {"autocommit": True, "client_encoding": "utf8"}
 
 _TABLES = sql.MetaData()
 _FORMAT = sql.Table("foretune_format", _TABLES, sql.Column("version", sql.Integer, nullable=False))
@@ -56,27 +59,40 @@ class Database:
     def __init__(self, location: str, *, create: bool) -> None:
         self._local = "://" not in location
         self._syncing: bool | None = None
-        self._closed = False
+        self._closed = self._in_transaction = False
         url = _file_url(Path(location), create) if self._local else _server_url(location)
-        self.label = location if self._local else url.set(query={}).render_as_string(hide_password=True)
-        # SQLite's driver is told to start no transactions: `locked` starts them, with the write lock.
-        options = {"isolation_level": None, "check_same_thread": False, "timeout": 1} if self._local else {}
+        self.label = location if self._local else str(url.set(drivername="postgresql", query={}))  # masked
+        options = _SQLITE_OPTIONS if self._local else _POSTGRESQL_OPTIONS
         style: Literal["named", "pyformat"] = "named" if self._local else "pyformat"
         engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool, paramstyle=style)
         self._driver_error = engine.dialect.loaded_dbapi.Error
-        with self._explained():
-            self._connection = engine.connect()
         # What every trial runs is compiled once and given straight to the driver, which halves its cost.
         self._append, self._read = (str(statement.compile(engine)) for statement in (_APPEND, _READ))
-        self._driver = self._connection.connection
-        self._cursor = self._driver.cursor()
-        self._finalize = weakref.finalize(self, _close, self._cursor, self._connection, os.getpid())
+        with self._explained():
+            self._adopt(engine.connect())
         try:
             with self._explained():
                 self._open(create)
         except BaseException:
             self.close()
             raise
+
+    def _adopt(self, connection: sql.Connection) -> None:
+        self._connection, self._driver = connection, connection.connection
+        self._cursor = self._driver.cursor()
+        self._finalize = weakref.finalize(self, _close, self._cursor, connection, os.getpid())
+
+    def _execute_first(self, statement: str, values: Mapping[str, int] | None = None) -> None:
+        """Runs a statement outside any transaction, on a new connection if the server dropped this one."""
+        try:
+            self._cursor.execute(statement, values)
+        except self._driver_error:
+            if not self._driver.broken:
+                raise
+            connection = self._connection.engine.connect()
+            self._finalize()
+            self._adopt(connection)
+            self._cursor.execute(statement, values)
 
     def _open(self, create: bool) -> None:
         tables = self._table_names()
@@ -125,28 +141,35 @@ class Database:
     @contextmanager
     def locked(self, study: int, *, sync: bool) -> Iterator[None]:
         """A transaction that no other writer of the study overlaps. With `sync`, it survives a power cut."""
-        execute = self._cursor.execute
         with self._explained():
             try:
+                self._in_transaction = True
                 if self._local:
                     if sync != self._syncing:
-                        execute(f"PRAGMA synchronous={'FULL' if sync else 'NORMAL'}")
+                        self._cursor.execute(f"PRAGMA synchronous={'FULL' if sync else 'NORMAL'}")
                         self._syncing = sync
                     self._patiently("BEGIN IMMEDIATE")
                 else:
-                    execute(f"SET LOCAL synchronous_commit={'on' if sync else 'off'}")
-                    execute(f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, {study:d})")
+                    self._execute_first(
+                        "BEGIN ISOLATION LEVEL READ COMMITTED;"
+                        f"SET LOCAL synchronous_commit={'on' if sync else 'off'};"
+                        f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, {study:d})"
+                    )
                 yield
                 self._driver.commit()
             except BaseException:
-                self._driver.rollback()
+                with suppress(self._driver_error):  # a lost connection has nothing to roll back
+                    self._driver.rollback()
                 raise
+            finally:
+                self._in_transaction = False
 
     def read(self, study: int, position: int) -> list[str]:
         """The rows of a study's journal from `position` on."""
         first, last = (study << _POSITION_BITS) + position, ((study + 1) << _POSITION_BITS) - 1
+        execute = self._cursor.execute if self._local or self._in_transaction else self._execute_first
         with self._explained():
-            self._cursor.execute(self._read, {"first": first, "last": last})
+            execute(self._read, {"first": first, "last": last})
             rows = self._cursor.fetchall()
         for offset, (key, checksum, events) in enumerate(rows):
             if (
@@ -206,6 +229,11 @@ class Database:
                 raise StoreError(f"{self.label} is not a foretune store; name another file") from None
             if self._local and _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, 0):
                 raise self.damaged(cause) from None
+            if _code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+                raise StoreError(
+                    f"cannot write to {self.label}: {cause}; make it and its folder writable, "
+                    "or name another store"
+                ) from None
             raise StoreError(
                 f"cannot use {self.label}: {cause}; what it holds is safe, so mend that and retry"
             ) from None
@@ -222,7 +250,7 @@ def _code(error: BaseException) -> int:
 def _close(cursor: DBAPICursor, connection: sql.Connection, opener: int) -> None:
     if os.getpid() == opener:  # a forked child must leave its parent's connection alone
         cursor.close()
-        connection.close()
+        connection.invalidate()  # unlike `close`, it says nothing to a server that may be gone
 
 
 def _file_url(path: Path, create: bool) -> sql.URL:
@@ -231,9 +259,16 @@ def _file_url(path: Path, create: bool) -> sql.URL:
     if not path.exists():
         if not create:
             raise StoreError(f"there is no store at {path}; check the path")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot make the folder of {path}: {error.strerror}; name another") from None
     elif path.stat().st_size == 1:  # SQLite takes a file of one byte for an empty one, and overwrites it
         raise StoreError(f"{path} is not a foretune store; name another file")
+    elif not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists():
+        # Even to read, SQLite makes files beside the store, unless it is told that nothing changes.
+        uri = path.absolute().as_uri()
+        return sql.URL.create("sqlite", database=uri, query={"uri": "true", "immutable": "1"})
     return sql.URL.create("sqlite", database=str(path.absolute()))
 
 
@@ -241,6 +276,8 @@ def _server_url(location: str) -> sql.URL:
     scheme = location.partition("://")[0]
     if scheme.partition("+")[0] not in ("postgresql", "postgres"):
         raise StoreError(f"a store is a file's path or a postgresql:// URL, not a {scheme}:// URL")
+    if location.count("@") > 1:  # the rest of the password would be taken for the host, and shown
+        raise StoreError("the store's URL has two @; in postgresql://user:password@host, write others as %40")
     try:
         url = sql.make_url(location).set(drivername="postgresql+psycopg")
     except (sql.exc.ArgumentError, ValueError):

@@ -71,8 +71,9 @@ class Study:
         elif locate(store) is None:
             raise UsageError("a study needs a space, as in Study({'x': ft.Float(0, 1)}), or a store= to open")
         is_unasked = store is None and steps is not None
-        self.store = locate(places.new_store() if is_unasked else store)
-        self._book = book = Book(self.store, name, create=space is not None)
+        location = locate(places.new_store() if is_unasked else store)
+        self._book = book = Book(location, name, create=space is not None)
+        self.store = None if book.journal is None else book.journal.database.label  # with no password
         self._ledger = ledger = book.ledger
         self.name = name if book.journal is None else book.journal.name
         if is_unasked:
@@ -353,8 +354,8 @@ class Study:
         raise TypeError("a Study stays in its process; open it in another with Study(store=...)")
 
     def __repr__(self) -> str:
-        place = "in memory" if self._book.journal is None else f"in {self._book.journal.database.label}"
-        return f"Study({settings.in_words(self.objectives)}, {len(self._ledger.trials)} trials {place})"
+        aim, count = settings.in_words(self.objectives), len(self._ledger.trials)
+        return f"Study({aim}, {count} trials in {self.store or 'memory'})"
 
 
 def _checked_schedule(schedule: Schedule | None) -> Schedule | None:
