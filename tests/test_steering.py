@@ -135,9 +135,13 @@ def test_the_aim_is_val_loss_else_train_loss_and_divergence_asks_to_stop(caplog)
     assert run.objective.name == "train_loss"
     run.report({"val_loss": 1.0})
     assert (run.objective.name, run.should_stop) == ("val_loss", False)
+    run.binding.optimizer.step()
+    for metrics in [{"val_loss": math.inf}, *[{"train_loss": 1.0}] * 3]:
+        run.report(metrics)
+        assert not run.should_stop
     run.report(val_loss=math.nan)
     assert run.should_stop
-    assert "val_loss was nan" in run.stop_reason
+    assert "val_loss is nan" in run.stop_reason
     optimizer, _ = parts()
     train(ft.steer(optimizer, steps=STEPS, maximize="acuracy"), optimizer)
     assert "'acuracy' was never reported; seen: val_loss" in caplog.text

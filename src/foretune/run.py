@@ -123,8 +123,8 @@ class Run:
         self.number = number
         self.schedule = schedule
         self.link: Link = link or _Alone(steps, folder)
-        self.stop_reason: str | None = None
-        self.stop_seen = False  # whether the function has read `should_stop` while it was true
+        self._stop_reason: str | None = None
+        self.stop_seen = False  # whether the function has read that it should stop
         self.binding: Any = None
         self._start = {name: self.config[name] for name in live if name in self.config}
         self._step: float = 0
@@ -143,8 +143,16 @@ class Run:
     @property
     def should_stop(self) -> bool:
         """Changes only at a report, and then stays true. `stop_reason` says why."""
-        self.stop_seen = self.stop_reason is not None
-        return self.stop_seen
+        return self.stop_reason is not None
+
+    @property
+    def stop_reason(self) -> str | None:
+        self.stop_seen = self._stop_reason is not None
+        return self._stop_reason
+
+    @stop_reason.setter
+    def stop_reason(self, reason: str | None) -> None:
+        self._stop_reason = reason
 
     @property
     def folder(self) -> Path:
@@ -180,7 +188,7 @@ class Run:
             applied |= as_numbers(controls)
         reason = self.link.report(now, numbers, applied)
         self._step = now
-        self.stop_reason = self.stop_reason or reason
+        self._stop_reason = self._stop_reason or reason
         if self.schedule is not None:  # the default depends on no report
             self._replan()
 

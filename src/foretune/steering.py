@@ -1,7 +1,6 @@
 """`ft.steer`: sets the controls of one training run, with no study."""
 
 import logging
-import math
 import os
 from collections.abc import Mapping
 from numbers import Integral
@@ -13,6 +12,7 @@ from foretune.control.bound_values import Target
 from foretune.errors import UsageError
 from foretune.records.trial import Objective
 from foretune.run import Run
+from foretune.stoppers.divergence import Divergence
 
 if TYPE_CHECKING:
     from torch import nn
@@ -64,11 +64,12 @@ def steer(
 
 
 class SteeredRun(Run):
-    """A bound run on its own. `should_stop` turns true when its objective is no longer a finite number."""
+    """A bound run on its own. `should_stop` turns true when its objective diverges."""
 
     def __init__(self, start: Mapping[str, float], objective: Objective | None, **options: Any) -> None:
         super().__init__(start, live=list(start), **options)
         self._objective, self._warned = objective, False
+        self._watch = Divergence(self.objective, self.steps)
 
     @property
     def objective(self) -> Objective:
@@ -79,10 +80,14 @@ class SteeredRun(Run):
 
     def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         super().report(metrics, **named)
-        name = self.objective.name
-        value = self.curve.last(name)
-        if value is not None and not math.isfinite(value):
-            self.stop_reason = self.stop_reason or f"{name} was {value} at step {self.step}"
+        objective = self.objective
+        name, value = objective.name, self.curve.last(objective.name)
+        if value is not None and {**(metrics or {}), **named}.get(name) is not None:
+            if self._watch.objective != objective:
+                self._watch = Divergence(objective, self.steps)
+            self._watch.see(self.step, value)
+            if self._watch.hopeless:
+                self._stop_reason = self._stop_reason or self._watch.trouble
         elif value is None and self._objective and not self._warned and self.step >= (self.steps or 0):
             self._warned = True
             _log.warning("%r was never reported; seen: %s", name, ", ".join(self.curve.metric_names))

@@ -44,6 +44,39 @@ def test_one_good_report_then_ruin_stops_that_run_and_no_other(stopper, bad):
     assert "loss" in trials[0].reason
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        [math.nan],  # before any training
+        [math.inf] * 3 + [1e30, 1e9],
+        [5, math.inf, math.inf],
+        [1e9],
+        [5, 9000, 6000, 4000, 2000, 1000],
+    ],
+)
+def test_a_wild_start_that_passes_is_no_divergence(start):
+    steps, losses = np.arange(0, 3001, 100), [*start, *falling(0.9)[1]][:30]
+    assert replay([*GOOD, (steps, [*losses, 0.9])], "none")[-1].state == "complete"
+
+
+@pytest.mark.parametrize(
+    "losses", [[math.inf] * 30, [math.nan] * 30, [1e9, 1] + [1e6] * 28, [1] + [1e6, 5e5, 2e6] * 10]
+)
+def test_a_wild_start_hides_no_divergence(losses):
+    (trial,) = replay([(STEPS, losses)])
+    assert (trial.state, len(trial.curve) <= 5) == ("diverged", True)
+
+
+def test_a_run_that_leaves_on_reading_the_reason_is_stopped():
+    def train(run):
+        for loss in falling(3 if run.number == 5 else 1)[1]:
+            run.report(value=loss)
+            if run.stop_reason:
+                break
+
+    assert ft.Study({"x": ft.Float(0, 1)}, sampler="random").optimize(train, 6).trials[5].state == "stopped"
+
+
 def test_a_spike_or_a_steady_rise_is_no_divergence():
     spike = falling(1)[1]
     spike[5:7] = 1e6

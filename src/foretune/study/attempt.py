@@ -2,14 +2,16 @@
 
 import math
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Schedule
+from foretune.stoppers.divergence import Divergence
 from foretune.store.ledger import Event
-from foretune.study.outcome import Divergence, Ending, NotReportedError, measure, violation
+from foretune.study.outcome import Ending, NotReportedError, measure, violation
 from foretune.study.settings import is_near
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ class Attempt:
         self.open = True
         self.reason: str | None = None
         self.schedule: Schedule | None = None  # its own, where it was asked for with one
-        self._watches: list[Divergence] | None = None
+        self._watches: list[Divergence] = []  # made at the first report, which most black boxes never make
         # A run that starts again keeps its old points until it is known whether it goes on from them.
         self.stale = bool(len(self.curve))
         if self.stale:
@@ -53,9 +55,9 @@ class Attempt:
         self._review()
 
     def _review(self) -> None:
-        self._watches = None
+        self._watches = []
         for point in self.curve:
-            self._trouble(point.step, dict(point.metrics))
+            self._watch(point.step, point.metrics)
 
     def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
         self._require_open()
@@ -67,8 +69,8 @@ class Attempt:
             if book.journal is not None:
                 book.journal.report((self.number, len(self.curve) - 1, step, metrics, controls))
                 book.absorb()
-            trouble = self._trouble(step, metrics)
-            self.reason = self.reason or trouble
+            ruin = self._watch(step, metrics)
+            self.reason = self.reason or ruin
             if self.reason is None and dispatcher.stopper is not None and not self._at_end(step):
                 trial = dispatcher.ledger.trials[self.number]
                 if not trial.protected:
@@ -79,15 +81,18 @@ class Attempt:
         if not self.open:
             raise UsageError(f"trial {self.number} has ended already; ask the study for a new run")
 
-    def _trouble(self, step: float, metrics: dict[str, float]) -> str | None:
-        if self._watches is None:
-            self._watches = [Divergence(objective) for objective in self.dispatcher.search.objectives]
-        trouble = None
+    def _watch(self, step: float, metrics: Mapping[str, float]) -> str | None:
+        """A reason to stop, if the run has diverged for good."""
+        if not self._watches:
+            search = self.dispatcher.search
+            self._watches = [Divergence(objective, search.steps) for objective in search.objectives]
+        ruin = None
         for watch in self._watches:
             if watch.objective.name in metrics:
                 watch.see(step, metrics[watch.objective.name])
-            trouble = trouble or watch.trouble
-        return trouble
+            if watch.hopeless:
+                ruin = ruin or watch.trouble
+        return ruin
 
     def _at_end(self, step: float) -> bool:
         """Runs may all end a little short of `steps`, when they count from zero or drop a partial epoch."""
@@ -110,7 +115,9 @@ class Attempt:
             "step": step,
             "seconds": time.perf_counter() - self.began,
         }
-        trouble = self._trouble(step, {}) if self._watches else None
+        trouble = None
+        for watch in self._watches:
+            trouble = trouble or watch.trouble
         if ending.error is not None:
             state, reason = (
                 ("diverged", f"{trouble}, then {ending.error}") if trouble else ("failed", ending.error)

@@ -1,4 +1,4 @@
-"""Reads how a run ended: its result or error, whether it diverged, and whether it kept to the limits."""
+"""Reads how a run ended: its result or error, and whether it kept to the limits."""
 
 import math
 import traceback
@@ -10,9 +10,6 @@ from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.records.trial import Objective
 from foretune.run import Run, as_number, as_numbers, describe
-
-_BLOW_UP = 100  # times the size of the first value, or of 1 if that is more
-_WILD_REPORTS = 3  # in a row: a spike that passes is no divergence
 
 
 class NoResultError(UsageError):
@@ -97,31 +94,3 @@ def violation(limits: Mapping[str, Sequence[float]], curve: Curve, final: Mappin
             limit = low if value < low else high
             total += abs(value - limit) / (abs(limit) or 1) if math.isfinite(value) else math.inf
     return total
-
-
-class Divergence:
-    """Follows one objective's reports. `trouble` says what is wrong, for as long as something is."""
-
-    def __init__(self, objective: Objective) -> None:
-        self.objective = objective
-        self.trouble: str | None = None
-        self._first: float | None = None
-        self._previous = 0.0
-        self._wild = 0
-
-    def see(self, step: float, value: float) -> None:
-        name, loss = self.objective.name, self.objective.sign * value
-        if not math.isfinite(value):
-            self.trouble = f"{name} is {value} at step {step:g}"
-            return
-        if self._first is None:
-            self._first = loss
-        # It takes a leap to begin, so that a total that grows steadily, such as a cost, is no blow-up.
-        high = loss - self._first > _BLOW_UP * max(abs(self._first), 1)
-        self._wild = self._wild + 1 if high and (self._wild or loss > 2 * self._previous) else 0
-        self._previous = loss
-        self.trouble = None
-        if self._wild >= _WILD_REPORTS:
-            self.trouble = (
-                f"{name} blew up from {self.objective.sign * self._first:.4g} to {value:.4g} by step {step:g}"
-            )
