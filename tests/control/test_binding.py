@@ -99,6 +99,41 @@ def test_a_scheduler_keeps_its_shape_and_is_only_scaled(name, configured, way):
     assert binding.applied()["lr"] == pytest.approx(used.mean())
 
 
+@pytest.mark.filterwarnings("ignore:something besides foretune")
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_groups_show_the_applied_rate_under_an_undeclared_scheduler(name):
+    optimizer = sgd(0.1)
+    scheduler = SCHEDULERS[name](optimizer)
+    binding = bound(optimizer, lr=0.037)
+    for _ in range(12):
+        before = optimizer.param_groups[0]["lr"]
+        assert [before, optimizer.param_groups[0]["lr"]] == pytest.approx(update(optimizer) * 2)
+        scheduler.step()
+    binding.release()
+    assert scheduler.optimizer is optimizer
+
+
+@pytest.mark.filterwarnings("ignore:something besides foretune")
+def test_a_warm_up_by_hand_beside_an_undeclared_scheduler_is_scaled_with_it():
+    def train(optimizer, bind):
+        scheduler, used = shapes.ExponentialLR(optimizer, 0.9), []
+        binding = bind and bound(optimizer, lr=0.037)
+        for k in range(8):
+            if k <= 4:
+                optimizer.param_groups[0]["lr"] = 0.1 * k / 4
+            used += update(optimizer)
+            scheduler.step()
+        assert not bind or binding.step == 8
+        return np.array(used)
+
+    assert train(sgd(0.1), True) == pytest.approx(0.37 * train(sgd(0.1), False))
+
+
+def test_a_function_is_no_scheduler():
+    with pytest.raises(UsageError, match="step"):
+        bound(sgd(0.1), scheduler=lambda k: 1 / (k + 1), lr=0.1)
+
+
 def test_a_declared_scheduler_is_silent_and_groups_show_the_applied_rate():
     optimizer = sgd(0.1)
     scheduler = shapes.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)

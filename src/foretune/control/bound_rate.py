@@ -4,6 +4,7 @@ Each group has its *own* rate: what it would be without foretune. The rate appli
 `planned / nominal`, where the nominal rate is the peak that the user's code was built around.
 """
 
+import gc
 import math
 import warnings
 from collections.abc import Iterator, MutableMapping
@@ -57,17 +58,24 @@ class BoundRate:
         self._shown = list(self.own)  # what foretune last left in the groups
         self._scale = 1.0
         self.user_shaped = scheduler is not None
-        self._schedulers = list(_nested(scheduler))
-        if any(unwrapped(each.optimizer) is not optimizer for each in self._schedulers):
+        if scheduler is not None and not hasattr(scheduler, "step"):
+            raise UsageError(f"scheduler= takes the scheduler whose step() you call, not {scheduler!r}")
+        declared = list(_nested(scheduler))
+        self._declared = bool(declared)
+        if any(unwrapped(each.optimizer) is not optimizer for each in declared):
             raise UsageError("scheduler= drives another optimiser: pass the one that it was built with")
         self.nominal, self._reference = nominal_rate(optimizer, configured, scheduler)
         if not self.nominal:  # a placeholder: the user left the rate to foretune
             self.nominal, self.own = 1.0, [1.0] * len(self.own)
-        self._originals = [each.optimizer for each in self._schedulers]
-        for each in self._schedulers:
-            each.optimizer = _OwnRates(optimizer, self)
+        self._take_over(declared)
         if not self.user_shaped and _has_scheduler(optimizer):
             self._announce()
+
+    def _take_over(self, schedulers: list[Any]) -> None:
+        """They go on working with the own rates, and the groups are free to show the applied ones."""
+        self._schedulers, self._originals = schedulers, [each.optimizer for each in schedulers]
+        for each in schedulers:
+            each.optimizer = _OwnRates(self._optimizer, self)
 
     def notice_writes(self) -> None:
         """Take any rate that someone else has written as that group's own."""
@@ -84,6 +92,9 @@ class BoundRate:
             for index, (rate, shown) in enumerate(zip(rates, self._shown, strict=True)):
                 if rate != shown:
                     self.own[index] = rate / scale
+            if self._schedulers and not self._declared:  # it is not the only writer after all
+                self.release()
+                return
         self._shown = rates
 
     def write(self, planned: float) -> None:
@@ -92,7 +103,7 @@ class BoundRate:
         self.show([planned * (own / self.nominal) for own in self.own])
 
     def hand_back(self) -> None:
-        """Between updates, an undeclared writer sees its own rates, or else `lr *= x` would compound."""
+        """Between updates, any other writer sees its own rates, or else `lr *= x` would compound."""
         if self.user_shaped and not self._schedulers:
             self.show(list(self.own))
 
@@ -123,7 +134,7 @@ class BoundRate:
     def release(self) -> None:
         for each, original in zip(self._schedulers, self._originals, strict=True):
             each.optimizer = original
-        self._schedulers, self._originals = [], []
+        self._take_over([])
         self.hand_back()
 
     def undo(self) -> None:
@@ -152,6 +163,7 @@ class BoundRate:
 
     def _announce(self) -> None:
         self.user_shaped = True
+        self._take_over(_schedulers_of(self._optimizer))
         warnings.warn(
             "something besides foretune sets the learning rate, so its shape is now the base, which foretune "
             "only scales. Pass it as scheduler=, or remove it to get foretune's own shape",
@@ -185,12 +197,20 @@ def _has_scheduler(optimizer: Optimizer) -> bool:
     return hasattr(optimizer.step, "_wrapped_by_lr_sched") and "initial_lr" in optimizer.param_groups[0]
 
 
+def _schedulers_of(optimizer: Optimizer) -> list[Any]:
+    """An optimiser keeps no list of its schedulers, so only the collector can tell who refers to it."""
+    holders = gc.get_referrers(optimizer)
+    if attributes := [each for each in holders if type(each) is dict and each.get("optimizer") is optimizer]:
+        holders += gc.get_referrers(*attributes)
+    return [each for each in holders if issubclass(type(each), LRScheduler) and each.optimizer is optimizer]
+
+
 def _is_round(factor: float) -> bool:
     return any(math.isclose(value, float(f"{value:.3g}")) for value in (factor, 1 / factor))
 
 
 def _nested(scheduler: Any) -> Iterator[Any]:
-    """A PyTorch scheduler and those inside it. Any other kind is treated as an undeclared writer is."""
+    """A PyTorch scheduler and those inside it. Any other kind is treated as a write by hand is."""
     if isinstance(scheduler, LRScheduler):
         yield scheduler
         for inner in getattr(scheduler, "_schedulers", ()):
