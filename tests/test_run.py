@@ -79,3 +79,16 @@ def test_a_bad_report_is_named_and_leaves_the_curve_alone(report, named):
     with pytest.raises(ft.UsageError, match=named):
         report(run)
     assert run.curve == ft.Curve([5], {"loss": [1]})
+
+
+def test_a_schedule_with_nothing_to_set_is_refused():
+    with pytest.raises(ft.UsageError, match="make 'lr' live"):
+        ft.Run({"lr": 0.1}, steps=10, schedule=ft.schedules.Cosine()).bind(None)
+
+
+def test_a_checkpoint_with_no_folder_says_where_it_went(caplog, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    run = ft.Run()
+    run.save(1)
+    run.save(2)
+    assert caplog.text.count(f"in {run.folder}; pass folder=") == 1

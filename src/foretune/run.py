@@ -1,6 +1,7 @@
 """The run: what a training function holds while it trains, in a study or on its own."""
 
 import copy
+import logging
 import math
 import os
 import tempfile
@@ -51,7 +52,11 @@ class _Alone:
         pass
 
     def folder(self) -> Path:
-        self._folder = self._folder or tempfile.mkdtemp(prefix="foretune-")
+        if not self._folder:
+            self._folder = tempfile.mkdtemp(prefix="foretune-")
+            logging.getLogger("foretune").warning(
+                f"this run keeps its files in {self._folder}; pass folder= for a later run to find them"
+            )
         return Path(self._folder)
 
 
@@ -257,6 +262,10 @@ class Run:
         self.release()
         # A schedule may bring controls of its own, which the config does not hold.
         names = self.controls | self._start
+        if self.schedule is not None and not names and "lr" in self.config:
+            raise UsageError(
+                "the schedule has nothing to set: make 'lr' live, as in ft.Float(..., live=True)"
+            )
         self.binding = Binding(
             optimizer, model, names, scheduler, int(self._step), targets=targets, steps=self.steps
         )

@@ -217,3 +217,31 @@ def test_bad_arguments_are_refused_before_a_file_is_made(tmp_path, arguments, na
     with pytest.raises(ft.UsageError, match=named):
         ft.Study(SPACE, store=tmp_path / "s.db", **arguments)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_editing_the_best_config_leaves_the_record_alone():
+    study = ft.Study(SPACE).optimize(bowl, 2)
+    study.best.config.pop("x")
+    assert study.best in study.trials
+    assert all("x" in trial.config for trial in study.trials)
+
+
+def test_a_config_on_which_the_function_exits_is_given_up_in_the_end():
+    def train(run):
+        if run.number == 0:
+            raise SystemExit(1)
+        return 0
+
+    study = ft.Study(SPACE)
+    for _ in range(3):
+        with pytest.raises(SystemExit):
+            study.optimize(train, 2)
+    assert states(study.optimize(train, 2)) == ["interrupted", "complete", "complete"]
+
+
+def test_going_on_with_runs_of_the_wrong_length_is_not_silent(caplog):
+    study = ft.Study(SPACE, steps=100, store=":memory:")
+    with pytest.raises(SearchError):
+        study.optimize(lambda run: run.report(value=1, step=10), 3)
+    study.optimize(lambda run: run.report(value=1, step=10), 3)
+    assert "ended at step 10, but the study has steps=100" in caplog.text

@@ -31,9 +31,12 @@ def wrong_length(dispatcher: Dispatcher, trial: Trial, longest_before: float) ->
     steps, ended = dispatcher.search.steps, dispatcher.ledger.longest
     if not steps or longest_before or not ended or trial.state is not State.COMPLETE or is_near(ended, steps):
         return None
+    return length_advice(f"trial {trial.number}", ended, steps)
+
+
+def length_advice(run: str, ended: float, steps: int) -> str:
     return (
-        f"trial {trial.number} ended at step {ended:.0f}, but the study has steps={steps}, which sets its "
-        "schedule; "
+        f"{run} ended at step {ended:.0f}, but the study has steps={steps}, which sets its schedule; "
         "make steps= the number of optimiser updates in a run, and bind the optimiser or report with step="
     )
 
@@ -189,9 +192,11 @@ class Loop:
             if isinstance(error, KeyboardInterrupt)
             else f"the search ended with {type(error).__name__}"
         )
+        # As in a worker, or else a config on which the function exits would come first at every restart.
+        died = isinstance(error, SystemExit)
         for attempt in self._open.values():
             if attempt.open:
-                self._dispatcher.interrupt(attempt, reason)
+                self._dispatcher.interrupt(attempt, reason, died=died)
 
 
 class _Traceback(Exception):

@@ -1,5 +1,7 @@
 """The public face of a study."""
 
+import copy
+import dataclasses
 import math
 import os
 import time
@@ -21,7 +23,7 @@ from foretune.store.ledger import Event
 from foretune.study import outcome, places, results, settings
 from foretune.study.attempt import Attempt
 from foretune.study.dispatch import Dispatcher, log, trial_seed
-from foretune.study.loop import Loop, Source, wrong_length
+from foretune.study.loop import Loop, Source, length_advice, wrong_length
 from foretune.study.settings import Limits, Names, whole
 from foretune.study.supply import Supply, reruns_of
 from foretune.study.worker import Function, Work
@@ -116,7 +118,9 @@ class Study:
     def best(self) -> Trial | None:
         """The best complete trial within the limits, by the first objective; None until there is one."""
         self._book.refresh()
-        return self._ledger.best
+        best = self._ledger.best
+        # People edit this config on the way to their final run, and the record must not change with it.
+        return best and dataclasses.replace(best, config=copy.deepcopy(best.config))
 
     @property
     def front(self) -> list[Trial]:
@@ -299,6 +303,13 @@ class Study:
         is_finite = all(parameter.size < math.inf for parameter in self.space.parameters.values())
         if budget is None and seconds is None and not is_finite:
             raise UsageError("optimize needs a budget: pass trials=, more= or seconds=")
+        if (
+            ledger.longest
+            and self.steps
+            and not settings.is_near(ledger.longest, self.steps)
+            and not ledger.due
+        ):
+            log.warning(length_advice("the longest complete run", ledger.longest, self.steps))
         dispatcher.plan_for(budget)
         supply = Supply(dispatcher, budget, time.monotonic() + limit)
         self._drive(function, supply, workers, callback)
