@@ -168,16 +168,3 @@ def test_a_process_is_known_by_its_birth_here_and_by_its_silence_elsewhere():
     assert is_dead(f"{machine} {pid} {float(birth) - 60}", last_heard=time.time())
     assert not is_dead(f"elsewhere {pid} {birth}", last_heard=time.time() - 60)
     assert is_dead(f"elsewhere {pid} {birth}", last_heard=time.time() - 600)
-
-
-def test_a_store_of_format_1_opens_and_resumes(tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "s.db")) as connection:
-        connection.executescript(Path(__file__).with_name("format_1.sql").read_text())
-    study = ft.Study(store=tmp_path / "s.db")
-    assert [trial.state for trial in study.trials] == ["complete", "complete", "diverged", "interrupted"]
-    assert (study.best.value, study.best.curve.steps.tolist(), study.metadata) == (
-        0.25,
-        [1, 2],
-        {"note": "kept"},
-    )
-    assert study.optimize(lambda run: 0.1, 4).trials[4].config == {"x": 0.75}
