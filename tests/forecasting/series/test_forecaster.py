@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,6 +186,14 @@ def test_a_long_log_with_a_stray_nan_keeps_every_metric_that_the_forecaster_need
     curve = ft.Curve(steps, {"loss": loss, "score": score}, {"lr": np.full(len(steps), 0.05)})
     future = ft.forecast(curve, "loss", until=80, forecaster=fitted)
     assert future.final.median == pytest.approx(mean_loss(steady(0.05)[:, 0], 0.4)[-1], abs=0.06)
+
+
+def test_a_forecaster_saved_in_the_first_format_still_forecasts():
+    loaded = SeriesForecaster.load(
+        Path(__file__).parent / "format-1"
+    )  # fitted to running sums of the control
+    paths = loaded.simulate([[[0.3]] * 4, [[0.7]] * 4])
+    np.testing.assert_allclose(np.median(paths[..., 0], 1), np.outer([0.3, 0.7], [1, 2, 3, 4]), atol=0.2)
 
 
 def test_a_saved_forecaster_samples_the_same_and_refuses_other_names(either, tmp_path):
