@@ -20,10 +20,10 @@ class _Pickler(cloudpickle.Pickler):
         self.definitions: dict[str, Any] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        script = vars(sys.modules["__main__"])
-        is_own = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
-        if is_own and script.get(value.__name__) is value:
-            self.definitions[value.__name__] = value
+        if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+            name = value.__name__
+            if vars(sys.modules["__main__"]).get(name) is value:
+                self.definitions[name] = value
         return super().reducer_override(value)
 
 
