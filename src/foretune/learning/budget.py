@@ -26,8 +26,10 @@ def divide(runs: int, method: str, paper: bool) -> Budget:
             return Budget(ppo=_batches(runs, batch))
         corpus = _batches(runs, batch)[: max(runs // batch // 2, 1)]
         left = runs - sum(corpus)
-        # The first round fits the corpus and collects nothing.
-        return Budget(ppo=corpus, rounds=(0, *_parts(left, min(max(left // 12, 1), 4))), practice=practice)
+        # The first round fits the corpus and collects nothing. With no anchor, the policy has far to go.
+        return Budget(
+            ppo=corpus, rounds=(0, *_parts(left, min(max(left // 12, 1), 4))), practice=2 * practice
+        )
 
     # Few runs go furthest in the search; with many, it has converged long before they are spent.
     search = round(runs * np.interp(np.log2(runs), [4, 9], [0.62, 0.34]))
