@@ -53,3 +53,8 @@ def test_reading_never_loads_torch(tmp_path):
     (path := tmp_path / "log.csv").write_text("step,loss\n1,2\n")
     code = "import sys, foretune; foretune.read_log(sys.argv[1]); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == 0
+
+
+def test_a_pool_refuses_to_keep_a_metric_that_no_run_has(tmp_path):
+    with pytest.raises(ft.UsageError, match="'rewrd' to keep; found: loss, reward"):
+        ft.write_pool([ft.Curve([1], {"loss": [1], "reward": [1]})], tmp_path / "pool.csv", keep=["rewrd"])

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from foretune.errors import UsageError
+from foretune.errors import UnknownNameError, UsageError
 from foretune.logs.names import CONTROLS, anonymous, by_interest
+from foretune.logs.reading import listed
 from foretune.records.curve import Curve
 
 VERSION = "foretune-pool/1"
@@ -26,6 +27,12 @@ def write_pool(curves: Iterable[Curve], path: str | PathLike[str], keep: Collect
     if path.suffix.lower() not in (".parquet", ".csv"):
         raise UsageError(f"{path}: a pool of curves is a .parquet or .csv file")
     tables: list[pl.DataFrame] = []
+    curves = list(curves)
+    found = dict.fromkeys(name for curve in curves for name in curve.metric_names)
+    if unknown := [name for name in keep if name not in found]:
+        raise UnknownNameError(
+            f"no run has a metric {unknown[0]!r} to keep; found: {listed(found) or 'none'}"
+        )
     for curve in curves:
         metrics, controls = curve.metrics, curve.controls
         columns = {anonymous(name): metrics[name] for name in reversed(by_interest(metrics))}
