@@ -53,6 +53,17 @@ def test_mmengine_validation_rows_count_epochs(tmp_path):
     assert (curve.last("lr"), curve.horizon) == (0.1, 100)
 
 
+def test_openmmlab_logs_need_no_timer(tmp_path):
+    mmcv, mmengine = [], []
+    for epoch in (1, 2):
+        mmcv += [{"mode": "train", "epoch": epoch, "iter": n, "lr": 0.1, "loss": 1} for n in (50, 100)]
+        mmcv.append({"mode": "val", "epoch": epoch, "iter": 20, "lr": 0.1, "acc": epoch})
+        mmengine.append({"lr": 0.1, "loss": 1, "iter": 100 * epoch, "step": 100 * epoch})
+        mmengine.append({"acc": epoch, "step": epoch})
+    for records in (mmcv, mmengine):
+        assert series(ft.read_log(lines(tmp_path / "a.json", records)), "acc") == ([100, 200], [1, 2])
+
+
 def test_a_configured_rate_of_ray_is_not_taken_for_the_applied_one(tmp_path):
     records = [
         {"loss": 1 / n, "training_iteration": n, "trial_id": "5e1", "config": {"lr": 0.1}} for n in (1, 2)

@@ -42,6 +42,9 @@ RESPELT = {
     "old mac": PLAIN.replace("\n", "\r"),
     "title": 'Run 7, a 3" model, of today, by us\n\n' + PLAIN,
     "padded title": "My run,,\n" + PLAIN,
+    "title with numbers": "My run,,\nseed,7,\n" + PLAIN,
+    "columns in another order after a resume": PLAIN.split("6000")[0]
+    + "val_loss,step,lr\n1.125,6000,0.003\n0.875,7000,0.002\n",
     "units row": PLAIN.replace("val_loss\n", "val_loss\n-,per step,nats\n"),
     "blank rows": "\n" + PLAIN.replace("\n", "\n\n,,\n"),
     "comments": "# settings: a, 1\n" + PLAIN.replace("3000", "# resumed\n3000"),
@@ -89,6 +92,31 @@ def test_a_resume_supersedes_every_metric_past_its_checkpoint(tmp_path):
     curve = read(tmp_path, "step,loss,val_loss\n1,9,\n2,8,8\n3,7,\n4,6,6\n5,5,\n3,70,\n")
     assert pairs(curve, "loss") == [(1, 9), (2, 8), (3, 70)]
     assert pairs(curve, "val_loss") == [(2, 8)]
+
+
+def test_the_column_of_steps_answers_to_its_name(tmp_path):
+    curve = read(tmp_path, "Step,epoch,loss\n10,0,3\n20,1,2\n")
+    assert (pairs(curve, "Step"), pairs(curve, "epoch")) == ([(10, 10), (20, 20)], [(10, 0), (20, 1)])
+
+
+@pytest.mark.parametrize("later", [1, 20])
+def test_a_resumed_run_may_log_more_columns(tmp_path, later):
+    added = "".join(f"{n},0.5,{n}\n" for n in range(3, 3 + later))
+    curve = read(tmp_path, f"step,loss\n1,1\n2,2\nstep,acc,loss\n{added}30,0.")
+    assert pairs(curve, "loss") == [(n, n) for n in range(1, 3 + later)]
+    assert pairs(curve, "acc") == [(n, 0.5) for n in range(3, 3 + later)]
+
+
+@pytest.mark.parametrize("cut", ["1.", "1.2345", "1.2345e-0"])
+def test_a_number_cut_before_its_exponent_is_no_measurement(tmp_path, cut):
+    assert read(tmp_path, f"step,loss,lr\n1,3,0.001\n2,2,2.5e-05\n3,1,{cut}").last_step == 2
+
+
+def test_epochs_that_start_over_add_up_only_if_the_loss_goes_on(tmp_path, caplog):
+    first = "epoch,loss\n0,3\n1,2\n2,1.5\n3,1.3\n"
+    assert pairs(read(tmp_path, first + "0,2.9\n1,2.1\n"), "loss") == [(0, 2.9), (1, 2.1)]
+    assert pairs(read(tmp_path, first + "0,1.2\n1,1.1\n"), "loss")[3:] == [(3, 1.3), (4, 1.2), (5, 1.1)]
+    assert "added up" in caplog.text
 
 
 def test_a_counter_that_starts_again_each_epoch_adds_up(tmp_path):

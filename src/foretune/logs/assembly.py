@@ -8,10 +8,10 @@ import polars as pl
 
 from foretune.errors import UsageError
 from foretune.logs import clock, pool
-from foretune.logs.names import control_of, is_split, is_validation, split_run, words_of
-from foretune.logs.runs import Log, aligned, all_steps, controls_among, placed
+from foretune.logs.names import by_interest, control_of, is_split, is_validation, kind_of, split_run, words_of
+from foretune.logs.runs import Log, LoggedCurve, aligned, all_steps, controls_among, placed
 from foretune.logs.sheet import Sheet, as_numbers, check_size, is_blank
-from foretune.records.curve import Curve, Floats
+from foretune.records.curve import Floats
 
 _RUN_COLUMNS = ("run", "run name", "run id", "run uuid", "trial", "trial id")
 _SPLIT_COLUMNS = ("mode", "split", "phase", "stage", "subset")
@@ -66,25 +66,32 @@ def _assemble_run(sheet: Sheet, name: str | None) -> Log:
     if horizon is None and epochs and counter:
         horizon = clock.step_after(epochs, steps, counter, columns)
 
+    notes = sheet.notes
     if key and value:
         keys = rows[key].cast(pl.String).str.strip_chars()
         steps, metrics, superseded = _from_long(
             steps, keys if splits is None else splits + keys, columns[value]
         )
     else:
-        steps, metrics, superseded = _from_wide(
-            steps, columns if splits is None else _by_split(columns, splits)
+        wide = columns if splits is None else _by_split(columns, splits)
+        losses = sorted(
+            (n for n in by_interest(wide) if kind_of(n) == "loss"), key=lambda n: -wide[n].count()
         )
-    notes = sheet.notes + ((f"{superseded} row(s) were superseded after a resume",) if superseded else ())
+        if losses and (steps[1:] < steps[:-1]).any():
+            logged, steps = steps, clock.counted_on(steps, wide[losses[0]].to_numpy())
+            if steps is not logged:
+                notes += (f"{counter!r} starts over while {losses[0]!r} goes on, so the steps were added up",)
+        steps, metrics, superseded = _from_wide(steps, wide)
+    notes += (f"{superseded} row(s) were superseded after a resume",) if superseded else ()
     notes += tuple(_unread_cells(rows, columns))
     sources = controls_among(metrics)
     controls = {control: metrics[source] for control, source in sources.items()}
     # A column under a control's own name is kept once: `Curve.series` finds controls too.
     metrics = {name: cells for name, cells in metrics.items() if sources.get(name) != name}
     horizon = int(horizon) if horizon and float(horizon).is_integer() else horizon
-    return Log(
-        Curve(steps, metrics, controls, horizon=horizon, name=name), sheet.format, counter, sources, notes
-    )
+    curve = LoggedCurve(steps, metrics, controls, horizon=horizon, name=name)
+    curve.counter = counter
+    return Log(curve, sheet.format, counter, sources, notes)
 
 
 def _without_remarks(rows: pl.DataFrame) -> pl.DataFrame:

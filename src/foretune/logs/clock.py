@@ -11,6 +11,7 @@ from foretune.records.curve import Floats
 
 Flags = NDArray[np.bool_]
 
+_MOST_RESTARTS = 1000
 _EPOCHS = ("epoch", "epochs", "train epoch", "current epoch")
 # In order of preference. Names are compared as words, so "_step", "Step" and "STEP" are one.
 _COUNTERS = (
@@ -38,13 +39,13 @@ def count_steps(columns: Mapping[str, pl.Series], counter: str, held_out: pl.Ser
     steps = columns[counter]
     if not steps.is_finite().all():
         steps = steps.set(~steps.is_finite().fill_null(True), None)
-    if "data_time" in columns and "lr" in columns:
-        if held_out is not None:
+    if "lr" in columns and {"data_time", "iter"} & set(columns):
+        if held_out is None:
+            if "data_time" in columns or counter != "iter":
+                behind = steps < steps.set(columns["lr"].is_null(), None).forward_fill()
+                steps = steps.set(behind.fill_null(False), None)
+        elif "data_time" in columns or (held_out.sum() > 1 and steps.filter(held_out).n_unique() == 1):
             steps = steps.set(held_out, None)
-        else:
-            validating = columns["lr"].is_null()
-            behind = steps < steps.set(validating, None).forward_fill()
-            steps = steps.set(behind.fill_null(False), None)
     epoch = _epoch_column(columns)
     if epoch not in (None, counter) and (steps.has_nulls() or not steps.is_sorted()):
         steps = _across_epochs(steps, columns[str(epoch)])
@@ -82,6 +83,27 @@ def _across_epochs(steps: pl.Series, epochs: pl.Series) -> pl.Series:
         return steps
     length = float(step.max() + (step.min() == 0))
     return steps + (epochs.forward_fill() - float(min(epoch.min(), 1))) * length
+
+
+def counted_on(steps: Floats, losses: Floats) -> Floats:
+    """Add up a counter that starts over while the loss goes on from where it was, as after a second `fit`.
+
+    Where the loss starts over too, so did the run, and the steps stay as they are. `losses` has NaN in gaps.
+    """
+    rows = np.flatnonzero(np.isfinite(losses))
+    own, values = steps[rows], losses[rows]
+    restarts = np.flatnonzero((own[1:] < own[:-1]) & (own[1:] <= own[:1])) + 1
+    if not len(restarts) or np.abs(steps).max() > 1e15 or is_unordered(steps):
+        return steps
+    shifts, shift = np.zeros(len(steps)), 0.0
+    for restart in restarts[:_MOST_RESTARTS]:
+        last = values[restart - 1]
+        goes_on = restart >= 3 and abs(values[restart] - last) < (values[0] - last) / 4
+        between = steps[rows[restart - 1] : rows[restart] + 1]
+        row = rows[restart - 1] + 1 + int(np.argmax(between[1:] < between[:-1]))
+        change = steps[row - 1] + (steps[row] == 0) * (own[1] - own[0]) if goes_on else -shift
+        shifts[row], shift = change, shift + change
+    return steps + np.cumsum(shifts) if shifts.any() else steps
 
 
 def is_unordered(steps: Floats) -> bool:

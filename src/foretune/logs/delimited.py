@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from foretune.logs.sheet import MAX_CELLS, Sheet, check_size, is_words
 
 _SEPARATORS = "\t;,| "  # in order of precedence: a comma may also be a decimal mark
 _SAMPLE_LINES = 200
+_MOST_HEADERS = 100
 _NUMBER = re.compile(r"[-+]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?%?|nan|inf|infinity)", re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?%?", re.IGNORECASE)
 _WITH_POINT = re.compile(r"[-+]?[\d,]*\.\d+(e[-+]?\d+)?%?", re.IGNORECASE)
@@ -31,6 +33,43 @@ class _Layout:
 
 def read_delimited(content: Content) -> Sheet:
     layout = _find_layout(content.head)
+    sheet = _read_table(content, layout)
+    if len(starts := _header_offsets(content, layout, sheet.rows)) < 2:
+        return sheet
+    data, parts = content.read(), []
+    for start, stop in pairwise([*starts, len(data)]):
+        part = Content.of_bytes(data[start:stop])
+        if found := _layout_with(_lines(part.head), layout.separator):  # a header may have no rows yet
+            parts.append(_read_table(part, found))
+    if not parts:
+        return sheet
+    check_size(sum(len(part.rows) for part in parts), len({n for part in parts for n in part.rows.columns}))
+    return replace(parts[-1], rows=pl.concat([part.rows for part in parts], how="diagonal_relaxed"))
+
+
+def _header_offsets(content: Content, layout: _Layout, rows: pl.DataFrame) -> list[int]:
+    """Where each header begins that differs from the one before, as when a resumed run logs other columns."""
+    if (counter := next(iter(counters_among(layout.header)), None)) is None:
+        return []
+    above = any(counter in line for line in _lines(content.head)[: layout.header_line])
+    below = rows[counter].dtype == pl.String and rows[counter].str.contains("[A-Za-z]").any()
+    if not (above or below):
+        return []
+    starts, header, offset = [], None, 0
+    with content.open() as stream:
+        for line in stream:
+            if counter.encode() in line:
+                cells = _cells(line.decode("utf-8-sig", "replace").lstrip("# "), layout.separator)
+                if counter in cells and cells != header and not any(map(_NUMBER.fullmatch, cells)):
+                    starts.append(offset)
+                    header = cells
+            offset += len(line)
+    if len(starts) > _MOST_HEADERS:
+        raise UsageError(f"its columns change more than {_MOST_HEADERS} times: write one table to a file")
+    return starts
+
+
+def _read_table(content: Content, layout: _Layout) -> Sheet:
     notes: tuple[str, ...] = ()
     if _ends_half_written(content.tail, layout):
         content, notes = content.without_last_line(), ("left out a half-written last line",)
@@ -73,9 +112,13 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
+def _lines(head: bytes) -> list[str]:
+    return head.decode("utf-8-sig", "replace").split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+
+
 def _find_layout(head: bytes) -> _Layout:
     """The header is a line of words as wide as the rows of numbers below it, by preference with a step."""
-    lines = head.decode("utf-8-sig", "replace").split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    lines = _lines(head)
     layouts = [
         layout for mark in _SEPARATORS if mark.encode() in head and (layout := _layout_with(lines, mark))
     ]
@@ -94,15 +137,18 @@ def _layout_with(lines: list[str], separator: str) -> _Layout | None:
     if not widths:
         return None
     width = max(widths, key=lambda cells: (widths[cells], cells))
-    first = next(n for n, row in enumerate(rows) if numeric[n] and len(row) == width)
+    body = [n for n, row in enumerate(rows) if numeric[n] and len(row) == width]
 
     def merit(number: int) -> tuple[bool, int, int]:
         return bool(counters_among(rows[number])), sum(map(bool, rows[number])), number
 
     # Rows may lack their last cells, or end with a separator that the header lacks.
     fits = (lambda cells: cells == 1) if width == 1 else (lambda cells: cells >= max(width - 1, 2))
-    headers = [n for n in range(first) if any(rows[n]) and not numeric[n] and fits(len(rows[n]))]
-    if not headers:
+    headers = [n for n in range(body[-1]) if any(rows[n]) and not numeric[n] and fits(len(rows[n]))]
+    # Numbers above the first line that names a step belong to a title, such as "seed;7;".
+    stepped = next((n for n in headers if counters_among(rows[n])), 0)
+    first = next(n for n in body if n >= stepped)
+    if not (headers := [n for n in headers if n < first]):
         return None
     line = max(headers, key=merit)
     header = [rows[line][0].lstrip("# "), *rows[line][1:]]
@@ -120,7 +166,7 @@ def _distinct(header: list[str]) -> list[str]:
 
 
 def _ends_half_written(tail: bytes, layout: _Layout) -> bool:
-    """A last line with no line break is cut if it lacks cells, or its last one is shorter than any above."""
+    """A last line with no line break is cut if it lacks cells, or its last one lacks part of its number."""
     if tail.endswith((b"\n", b"\r")):
         return False
     *above, last = tail.decode("utf-8", "replace").split("\n")[-_SAMPLE_LINES:]
@@ -135,6 +181,11 @@ def _ends_half_written(tail: bytes, layout: _Layout) -> bool:
     lengths = [len(end) for end in ends if _NUMBER.fullmatch(end)]
     if not _NUMBER.fullmatch(cells[-1]):
         return len(lengths) == len(ends) > 0
+    before = ends[-1].lower() if lengths else ""
+    if cells[-1][-1] in ".," and not before.endswith((".", ",")):
+        return True
+    if "e-" in before and re.fullmatch(r"-?[1-9]([.,]\d+)?(e-0)?", cells[-1], re.IGNORECASE):
+        return True  # 1.25e-05 without its exponent
     return len(lengths) >= 5 and len(cells[-1]) < min(lengths)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,17 @@ from foretune.logs.names import control_of, is_band, split_run, words_of
 from foretune.records.curve import Curve, Floats
 
 Series = tuple[Floats, Floats]  # steps and values
+
+
+class LoggedCurve(Curve):
+    """Its `series` also gives the file's column of steps by name, though that is no metric."""
+
+    counter: str | None = None
+
+    def series(self, name: str) -> tuple[NDArray[Any], Floats]:
+        if name == self.counter and self.last(name) is None:
+            return self.steps, self.steps.astype(np.float64)
+        return super().series(name)
 
 
 @dataclass(frozen=True)
@@ -34,7 +46,7 @@ def controls_among(columns: Mapping[str, Floats]) -> dict[str, str]:
             values = values[np.isfinite(values)]
             if len(values) and values.min() >= 0 and (control != "lr" or values.max() > 0):
                 # Of several groups, take one that warms up from below: YOLO's biases start high.
-                start = round(float(values[0] / (np.median(values) or 1)), 3)
+                start = round(float(values[0]) / (float(np.quantile(values, 0.5)) or 1), 3)
                 candidates.setdefault(control, []).append((len(words_of(name)), start, name))
     return {control: min(found, key=lambda c: c[:2])[2] for control, found in candidates.items()}
 
@@ -52,15 +64,17 @@ def narrow(log: Log, run: str) -> Log:
     sources = controls_among({name: values for name, (_, values) in metrics.items()})
     controls = {name: curve.control(name) for name in curve.control_names}
     controls |= {control: metrics[source] for control, source in sources.items()}
-    return replace(log, curve=curve_of(metrics, controls, curve.horizon, run), sources=sources)
+    narrowed = curve_of(metrics, controls, curve.horizon, run)
+    narrowed.counter = log.counter
+    return replace(log, curve=narrowed, sources=sources)
 
 
 def curve_of(
     metrics: Mapping[str, Series], controls: Mapping[str, Series], horizon: float | None, name: str | None
-) -> Curve:
+) -> LoggedCurve:
     """A curve from series that each have steps of their own."""
     steps = all_steps(own for own, _ in (*metrics.values(), *controls.values()))
-    return Curve(steps, aligned(metrics, steps), aligned(controls, steps), horizon=horizon, name=name)
+    return LoggedCurve(steps, aligned(metrics, steps), aligned(controls, steps), horizon=horizon, name=name)
 
 
 def all_steps(parts: Iterable[Floats]) -> Floats:
