@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import foretune as ft
 from foretune.cli.app import app
+from foretune.cli.forecast_report import answer, as_parts
 
 EXAMPLE = Path(__file__).parents[2] / "examples/half_a_run.csv"
 
@@ -58,7 +59,23 @@ def test_a_diverged_log_gives_strict_json_and_a_plot(tmp_path):
     (answers,) = json.loads(command("forecast", log, "--json", "--plot", tmp_path / "a.png"))["forecasts"]
     assert (answers["final"]["median"], answers["chance_of_diverging"]) == (None, 1)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-    assert "already diverged" in command("forecast", log)
+    assert command("forecast", log).startswith("loss\n\nThe run has already diverged")
+
+
+def test_on_a_terminal_no_line_is_wider_than_the_screen(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    app(["forecast", str(EXAMPLE), "--schedule", "halve"], standalone_mode=False)
+    assert max(map(len, capsys.readouterr().out.splitlines())) <= 80
+
+
+def test_a_best_decay_that_gains_nothing_says_so():
+    future = ft.forecast(ft.read_log(EXAMPLE), samples=50)
+    answers = answer(future, 0.9, None, {}, ())
+    for chance, said in ((0.6, True), (0.9, False)):
+        for decay in answers["comparison"]["decays"]:
+            decay["chance_better"] = chance
+        assert ("No such decay is clearly better than keep." in list(as_parts(answers))) == said
 
 
 def test_a_mistake_gets_one_line():

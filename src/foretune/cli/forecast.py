@@ -3,6 +3,7 @@
 import gc
 import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -72,11 +73,11 @@ def forecast(
     from foretune.forecasting.answers import future as answers
     from foretune.forecasting.answers.estimate import tails
     from foretune.logs import open_log
-    from foretune.plots.forecast import check_format
+    from foretune.plots.forecast import check_path
 
     tails(level)
     if plot is not None:
-        check_format(plot)
+        check_path(plot)
     if target is not None and len(metric or ()) > 1:
         raise UsageError("--target belongs to one metric: give a single --metric with it")
     schedules = {name: _schedule(name) for name in schedule or ()}
@@ -144,7 +145,15 @@ def _print(futures: "Sequence[Future]", results: Sequence[dict[str, Any]], notes
 
     marks = terminal.UNICODE if (sys.stdout.encoding or "").lower().startswith("utf") else terminal.ASCII
     width = min(shutil.get_terminal_size().columns, 100)
-    lines = []
+
+    def paragraph(text: str) -> str:
+        """A terminal would break lines inside words. In a pipe each stays whole, to be searched."""
+        text = printable(text)
+        return (
+            textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False) if on_screen else text
+        )
+
+    on_screen, lines = sys.stdout.isatty(), []
     for future, result in zip(futures, results, strict=True):
         lines += [printable(headline(result)), ""]
         if len(future.question.seen[0]):
@@ -153,9 +162,9 @@ def _print(futures: "Sequence[Future]", results: Sequence[dict[str, Any]], notes
             if isinstance(part, Table):
                 lines.append(format_table(part.header, part.rows))
             else:
-                lines += ["", printable(part.text)] if isinstance(part, Heading) else [printable(part)]
+                lines += ["", paragraph(part.text)] if isinstance(part, Heading) else [paragraph(part)]
         lines.append("")
-    lines += [printable(f"Note on the log: {note}.") for note in notes]
+    lines += [paragraph(f"Note on the log: {note}.") for note in notes]
     print("\n".join(lines).rstrip(), flush=True)
 
 

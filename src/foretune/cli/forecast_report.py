@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from foretune.forecasting.answers.comparison import Alternative
+from foretune.forecasting.answers.comparison import CLEAR, Alternative
 from foretune.forecasting.answers.future import Future
 from foretune.plots.style import Heading, Table
 from foretune.records.protocols import Schedule
@@ -74,6 +74,8 @@ def _alternative(row: Alternative, level: float) -> Answers:
 
 
 def headline(answers: Answers) -> str:
+    if answers["diverged_at"] is not None:
+        return str(answers["metric"])
     return f"{answers['metric']} at step {_step(answers['until'])}"
 
 
@@ -147,6 +149,8 @@ def _about_schedules(comparison: Answers, digits: int, interval: str) -> Iterato
     earliest, latest = map(_step, comparison["good_decay_starts"])
     spread = f"; from {earliest} to {latest} is about as good" if earliest != latest else ""
     yield f"Best moment to start a linear decay: step {_step(comparison['best_decay_start'])}{spread}."
+    if max(decay["chance_better"] for decay in comparison["decays"]) < CLEAR:
+        yield "No such decay is clearly better than keep."
 
 
 def _digits(estimate: Answers) -> int:

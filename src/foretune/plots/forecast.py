@@ -84,16 +84,20 @@ def draw(fans: Sequence[Fan]) -> "Figure":
     return figure
 
 
-def check_format(path: str | PathLike[str]) -> None:
+def check_path(path: str | PathLike[str]) -> None:
     if Path(path).suffix.lower() not in FORMATS:
         raise UsageError(f"{path}: the name of a plot ends in one of {', '.join(FORMATS)}")
+    if not Path(path).parent.is_dir():
+        raise UsageError(
+            f"{path}: there is no folder {Path(path).parent} to write the plot to: make it first"
+        )
 
 
 def save(
     figure: "Figure", path: str | PathLike[str], title: str, text: Iterable[Heading | Table | str]
 ) -> None:
     """Only a page has room for the title and the text."""
-    check_format(path)
+    check_path(path)
     if Path(path).suffix.lower() == ".html":
         write_page(path, title, [figure, *text])
     else:

@@ -216,3 +216,74 @@ def test_plots_keep_a_name_as_text(tmp_path):
     figure = future.plot(tmp_path / "page.html")
     assert "<b>" not in (tmp_path / "page.html").read_text()
     np.testing.assert_array_equal(figure.axes[0].lines[1].get_ydata()[1:], future.path()[0])
+
+
+def test_samples_and_the_best_value_hold_no_run_that_diverges():
+    future = forecast(run(), until=900, forecaster=Law(diverging=0.25))
+    assert (future.samples.shape, future.paths.shape) == ((3000, 400), (4000, 400))
+    assert np.median(future.samples[:, -1]) == pytest.approx(future.final.median)
+    assert future.best.median <= future.final.median
+
+
+def test_a_nan_that_is_passed_over_is_mentioned():
+    future = forecast(run(loss=np.where((STEPS == 200) | (STEPS == 500), np.nan, 2)))
+    assert "2 value(s) that are NaN or infinite, the latest among them" in future.assumptions[1]
+
+
+def test_a_validation_loss_that_was_never_measured_is_passed_over():
+    future = forecast(run(loss=1 / STEPS, val_loss=np.full(len(STEPS), np.nan)))
+    assert (future.metric, future.chance_of_diverging) == ("loss", 0)
+
+
+def test_a_run_that_counts_epochs_from_zero_is_over_at_its_last_one():
+    epochs = np.arange(100)
+    rates = (1 + np.cos(np.pi * epochs / 100)) / 2
+    curve = ft.Curve(epochs, {"loss": 2 - epochs / 100}, {"lr": rates})
+    future = forecast(curve)
+    assert ("planned end" in future.assumptions[1], "is over" in future.assumptions[2]) == (True, True)
+    assert future.question.plan(np.array([150]))["lr"] == rates[-1]
+    assert forecast(curve.until(90)).until == 100
+
+
+def test_a_given_schedule_tells_the_past_of_a_log_with_no_rate():
+    whole = forecast(run(None), schedule=ft.schedules.Table([0, 1000], lr=[1, 0]))
+    assert whole.question.curve.control("lr")[1][1:] == pytest.approx(1 - (STEPS[1:] - 5) / 1000)
+    assert "followed this schedule" in whole.assumptions[-1]
+    ahead = forecast(run(None), schedule=ft.schedules.Table([500, 1000], lr=[1, 0]))
+    assert not ahead.question.curve.control_names
+
+
+def test_a_given_schedule_is_set_beside_the_logged_rate():
+    future = forecast(run(0.001), schedule=ft.schedules.Table([500, 900], lr=[1, 0]))
+    assert "rate of 1 now to 0 at the horizon; the last one logged is 0.001" in future.assumptions[-1]
+    with pytest.raises(ft.UsageError, match="lr, weight_decay"):
+        ft.forecast(run(), schedule=ft.schedules.Table([0], learning_rate=[0.1]))
+
+
+def test_a_control_that_the_log_lacks_is_mentioned():
+    future = forecast(run(), schedule=ft.schedules.Table([0], dropout=[0.2]))
+    assert "no dropout, so only changes" in future.assumptions[-2]
+
+
+def test_a_pools_main_score_is_no_context_for_another_score():
+    curve, pooled = run(val_top1=STEPS / 1000, val_top5=STEPS / 600), run(val_accuracy=STEPS / 900)
+    assert "taking val_accuracy for val_top1" in forecast(curve, "val_top1", context=[pooled]).assumptions[-1]
+    with pytest.raises(ft.UsageError, match="no context run"):
+        forecast(curve, "val_top5", context=[pooled])
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(1, 100), (100, 1), (1, 1), (100, 100)])
+def test_context_in_percent_is_brought_to_this_runs_unit(ours, theirs):
+    other = run(val_acc=theirs * STEPS / 1000)
+    forecast(run(val_acc=ours * STEPS / 900), context=[other], forecaster=(law := Law()))
+    assert law.context[0].last("val_acc") == pytest.approx(ours / 2)
+
+
+def test_an_earlier_copy_of_the_run_is_no_context():
+    forecast(run(), context=[run().until(300)], forecaster=(law := Law()))
+    assert not law.context
+
+
+def test_a_plot_needs_its_folder(tmp_path):
+    with pytest.raises(ft.UsageError, match="no folder"):
+        forecast(run(), samples=5).plot(tmp_path / "absent" / "a.png")

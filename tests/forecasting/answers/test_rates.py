@@ -65,6 +65,8 @@ def test_rounded_rates_and_those_set_once_an_epoch(name, coarse):
     ("rates", "why"),
     [
         (np.linspace(0.1, 1, 1000), "warming up"),
+        ((STEPS // 300 + 1) / 5, "warming up"),  # set once an epoch, logged at each step
+        (np.linspace(1e-5, 2e-4, 1000).round(5), "warming up"),
         (of_torch(lambda o: schedulers.CosineAnnealingWarmRestarts(o, 300)), "risen again"),
         (of_torch(lambda o: schedulers.MultiStepLR(o, [500])), "cut once"),
         (of_torch(lambda o: schedulers.MultiStepLR(o, [500, 600])), "uneven"),
@@ -76,6 +78,11 @@ def test_what_cannot_be_continued_says_why(rates, why):
     found = continue_rates(STEPS, rates)
     assert found.rate is None
     assert why in found.description
+
+
+def test_a_rate_that_was_raised_and_then_held_is_constant():
+    rates = np.minimum(STEPS + 1, 50) * np.where(STEPS < 900, 1, 2) / 1000
+    assert continue_rates(STEPS, rates).description == "constant at 0.1"
 
 
 @pytest.mark.filterwarnings("error")

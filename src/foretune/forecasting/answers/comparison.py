@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foretune.errors import UsageError
+from foretune.errors import UnknownNameError, UsageError
 from foretune.forecasting.answers.estimate import Estimate
 from foretune.forecasting.answers.question import Question, kept, last_rate
 from foretune.records.curve import Floats
 from foretune.records.protocols import Plan, Schedule
 
 CHANGES = ("keep", "decay now", "decay later", "halve")
+CLEAR = 0.8  # the chance from which one schedule counts as better than another
 _STARTS = (0, 0.25, 0.5, 0.7, 0.85)  # of the way from now to the horizon
 _LATER = _STARTS.index(0.7)
 
@@ -35,7 +36,10 @@ class Comparison:
     best: str
 
     def __getitem__(self, name: str) -> Alternative:
-        return {alternative.name: alternative for alternative in self.alternatives}[name]
+        named = {alternative.name: alternative for alternative in self.alternatives}
+        if name not in named:
+            raise UnknownNameError(f"no schedule called {name!r} was compared; found: {', '.join(named)}")
+        return named[name]
 
 
 def plan_for(question: Question, change: str) -> Plan:
@@ -48,6 +52,21 @@ def plan_for(question: Question, change: str) -> Plan:
     if change == "keep":
         return keep
     return _decay(question, _starts(question)[0 if change == "decay now" else _LATER])
+
+
+def describe(question: Question, change: str) -> str:
+    """One of `CHANGES` in words."""
+    keep = "the logged schedule" if question.logged_plan else "hold the rate"
+    return {
+        "keep": keep,
+        "decay now": "fall in a line to 0 at the horizon",
+        "decay later": _about_decay(_starts(question)[_LATER]),
+        "halve": "half the logged schedule" if question.logged_plan else "hold half the rate",
+    }[change]
+
+
+def _about_decay(start: float) -> str:
+    return f"hold the rate, then fall to 0 from step {start:,.10g}"
 
 
 def _starts(question: Question) -> list[float]:
@@ -80,21 +99,13 @@ def compare(question: Question, schedules: Mapping[str, Schedule], known: Estima
         )
 
     decays = {
-        start: row(
-            f"decay at {start:,.10g}", f"hold the rate, then fall to 0 from step {start:,.10g}", samples
-        )
+        start: row(f"decay at {start:,.10g}", _about_decay(start), samples)
         for start, samples in zip(moments, differences, strict=False)
     }
-    later = decays[starts[_LATER]]
+    sooner, later = (decays[starts[index]].difference.samples for index in (0, _LATER))
+    changed = zip(CHANGES, (np.zeros(question.samples), sooner, later, halved), strict=True)
     rows = (
-        row(
-            "keep",
-            "the logged schedule" if question.logged_plan else "hold the rate",
-            np.zeros(question.samples),
-        ),
-        row("decay now", "fall in a line to 0 at the horizon", decays[starts[0]].difference.samples),
-        row("decay later", later.description, later.difference.samples),
-        row("halve", "half the rate of keep", halved),
+        *(row(change, describe(question, change), samples) for change, samples in changed),
         *(
             row(name, "as given", samples)
             for name, samples in zip(given, differences[len(moments) :], strict=True)
@@ -107,7 +118,7 @@ def compare(question: Question, schedules: Mapping[str, Schedule], known: Estima
 
     best = min(decays, key=lambda start: cost(decays[start]))
     to_beat = sign * decays[best].difference.samples
-    good = [start for start in decays if np.mean(sign * decays[start].difference.samples > to_beat) < 0.8]
+    good = [start for start in decays if np.mean(sign * decays[start].difference.samples > to_beat) < CLEAR]
     return Comparison(rows, decays, best, (min(good), max(good)), min(rows, key=cost).name)
 
 

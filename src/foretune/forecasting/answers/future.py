@@ -10,7 +10,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.forecasting.answers.backtest import Backtest, backtest
-from foretune.forecasting.answers.comparison import CHANGES, Comparison, compare, plan_for
+from foretune.forecasting.answers.comparison import CHANGES, Comparison, compare, describe, plan_for
 from foretune.forecasting.answers.estimate import Estimate, Reach, tails
 from foretune.forecasting.answers.metrics import blow_up_step
 from foretune.forecasting.answers.question import Question, pose, too_early
@@ -24,11 +24,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Future:
-    """Sampled continuations of one metric. Medians and intervals leave out the runs that diverge."""
+    """Sampled continuations of one metric. Samples, medians and intervals leave out the runs that diverge."""
 
     question: Question
     steps: Floats  # (points,), ending at the horizon
-    samples: Floats  # (samples, points); NaN from where a run diverges
+    paths: Floats  # (samples, points); NaN from where a run diverges
+
+    @cached_property
+    def samples(self) -> Floats:
+        """The paths that do not diverge, so that NumPy's own statistics work on them."""
+        return self.paths[np.isfinite(self.paths).all(1)]
 
     @property
     def metric(self) -> str:
@@ -57,7 +62,8 @@ class Future:
         """The best value of the whole run, the part so far included."""
         better = np.fmax if self.maximize else np.fmin
         so_far = better.reduce(self.question.seen[1], initial=np.nan)
-        return Estimate(better(better.reduce(self.samples, axis=1), so_far))
+        paths = self.samples if len(self.samples) else self.paths
+        return Estimate(better(better.reduce(paths, axis=1), so_far))
 
     @property
     def blown_up_at(self) -> float | None:
@@ -68,7 +74,7 @@ class Future:
     def chance_of_diverging(self) -> float:
         if self.blown_up_at is not None:
             return 1.0
-        return float(np.mean(~np.isfinite(self.samples[:, -1])))
+        return (len(self.paths) - len(self.samples)) / len(self.paths)
 
     @property
     def too_early(self) -> str | None:
@@ -78,7 +84,7 @@ class Future:
 
     def path(self, level: float = 0.9) -> tuple[Floats, Floats, Floats]:
         """The median, and the low and high ends of the interval, at each of `steps`."""
-        shares, lasting = (0.5, *tails(level)), self.samples[np.isfinite(self.samples).all(1)]
+        shares, lasting = (0.5, *tails(level)), self.samples
         median, low, high = (
             np.quantile(lasting, shares, 0) if len(lasting) else np.full((3, len(self.steps)), np.nan)
         )
@@ -94,7 +100,7 @@ class Future:
             return Reach(
                 target, 1.0, Estimate(np.array([steps[met.argmax()]], dtype=np.float64)), already=True
             )
-        met = as_good(self.samples, target)
+        met = as_good(self.paths, target)
         ever = met.any(1)
         return Reach(target, float(ever.mean()), Estimate(np.where(ever, self.steps[met.argmax(1)], np.nan)))
 
@@ -181,9 +187,10 @@ def forecast(
     given = None if isinstance(schedule, str) else schedule
     question = pose(curve, metric, until, given, context, seed, maximize, samples, forecaster)
     if isinstance(schedule, str) and question.until > question.curve.last_step:
-        said = (line for line in question.assumptions if not line.startswith("Schedule"))
-        question = replace(
-            question, plan=plan_for(question, schedule), assumptions=(*said, f"Schedule: {schedule}.")
-        )
+        # These two are relative to the logged schedule, so what was assumed of that still matters.
+        relative = schedule in ("keep", "halve") and question.logged_plan is not None
+        said = [line for line in question.assumptions if relative or not line.startswith("Schedule")]
+        said.append(f"{'Change' if relative else 'Schedule'}: {schedule} ({describe(question, schedule)}).")
+        question = replace(question, plan=plan_for(question, schedule), assumptions=tuple(said))
     paths = question.sample(question.plan)
     return Future(question, paths.steps, paths.values)

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
 
 from foretune.errors import UsageError
 from foretune.forecasting.answers import metrics
-from foretune.forecasting.answers.rates import Continuation, continue_rates
+from foretune.forecasting.answers.rates import Continuation, continue_rates, is_warming_up
+from foretune.logs.names import CONTROLS
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Forecaster, Paths, Plan, Schedule, Setup
-from foretune.schedules import Table
+from foretune.schedules import WSD, Constant, Cosine, InverseSqrt, Linear, Step, Table
 
 MOST_SAMPLES = 100_000
 _EXTENSION = 2  # with no horizon to go by, look as far ahead as the run has come
+_SHAPES = (Constant, Cosine, InverseSqrt, Linear, Step, WSD)
+_USUAL_PEAK = 1e-3  # for a shape that has no peak, on a log that has no rate
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,9 @@ def pose(
     seen = (steps, values) if finite.all() else (steps[finite], values[finite])
     if diverged_at is None and seen[0][0] == seen[0][-1]:
         raise UsageError(f"{metric!r} has a value at only one step: it is too early to tell")
+    if diverged_at is None and not finite.all():
+        latest = "" if finite[-1] else ", the latest among them, since this run has gone on after such gaps"
+        said.append(f"Left out: {np.count_nonzero(~finite):,} value(s) that are NaN or infinite{latest}.")
     context = metrics.as_context(context, curve, metric, about_context)
     curve = metrics.for_forecaster(curve, metric, getattr(forecaster, "metric_names", ()))
     if until is not None and until < curve.last_step:
@@ -95,15 +102,17 @@ def pose(
         logged = continue_rates(*curve.control("lr"), curve.horizon or until)
     else:
         logged = Continuation("the log has no learning rate")
+    if _is_over(curve, logged):
+        words = f"the logged decay is over, so its last rate of {last_rate(curve):.3g} holds"
+        logged = Continuation(words, partial(np.full_like, fill_value=last_rate(curve)), curve.last_step)
     if until is None:
         until = _horizon(curve, schedule, logged, said)
     until = int(until) if float(until).is_integer() else float(until)
-    logged_plan = _continued(curve, logged)
+    plan = logged_plan = _continued(logged)
     if schedule is None:
-        said.append(_about_schedule(logged))
-    elif "lr" not in curve.control_names:
-        said.append("Schedule: as given, taking the rate so far to have been its rate at the last step.")
-    plan = logged_plan if schedule is None else _plan_of(schedule, curve, logged_plan, until, seed)
+        said.append(_about_schedule(curve, logged))
+    else:
+        curve, plan = _under(schedule, curve, logged_plan, until, seed, said)
     return Question(
         curve,
         metric,
@@ -136,6 +145,8 @@ def _check(
         raise UsageError(f"the horizon must be a finite step, not {until!r}")
     if schedule is not None and (isinstance(schedule, type) or not isinstance(schedule, Schedule)):
         raise UsageError(f"schedule= takes a schedule, such as ft.schedules.Cosine(), not {schedule!r}")
+    if model is None and isinstance(schedule, Table) and not set(schedule.controls) & set(CONTROLS):
+        raise UsageError(f"{schedule!r} changes no forecast: name a control as one of {', '.join(CONTROLS)}")
     if not isinstance(context, Sequence) or not all(isinstance(other, Curve) for other in context):
         raise UsageError("context= takes a list of curves, such as ft.read_logs(folder) gives")
     if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
@@ -168,18 +179,60 @@ def _horizon(curve: Curve, schedule: Schedule | None, logged: Continuation, said
     return step
 
 
-def _about_schedule(logged: Continuation) -> str:
+def _is_over(curve: Curve, logged: Continuation) -> bool:
+    """A fitted end is not exact, and a run that counts epochs from 0 never logs its decay's last step."""
+    if logged.end is None:
+        return False
+    now, steps = curve.last_step, curve.control("lr")[0]
+    if curve.horizon:
+        return logged.end <= now or (curve.horizon <= now and logged.end <= 1.025 * now)
+    return logged.end <= now + min(2.5 * (steps[-1] - steps[-2]), 0.025 * now + 1)
+
+
+def _about_schedule(curve: Curve, logged: Continuation) -> str:
     if logged.rate is None:
         return f"Schedule: unknown, since {logged.description}. The intervals allow for a decay or none."
+    if logged.end == curve.last_step:
+        return f"Schedule: {logged.description} (--schedule sets another)."
     return f"Schedule: {logged.description}, continued from the log (--schedule sets another)."
 
 
-def _continued(curve: Curve, logged: Continuation) -> Plan | None:
+def _continued(logged: Continuation) -> Plan | None:
     if (rate := logged.rate) is None:
         return None
-    # A schedule that is already over holds its last rate above zero, as foretune's own schedules do.
-    least = last_rate(curve) if logged.end is not None and logged.end <= curve.last_step else 0
-    return lambda updates: {"lr": np.maximum(rate(np.asarray(updates, dtype=np.float64)), least)}
+    return lambda updates: {"lr": rate(np.asarray(updates, dtype=np.float64))}
+
+
+def _under(
+    schedule: Schedule, curve: Curve, logged: Plan | None, until: float, seed: int, said: list[str]
+) -> tuple[Curve, Plan]:
+    """The plan of a given schedule. If the log has no rate, the curve gains the schedule's own past."""
+    now, fixed = curve.last_step, isinstance(schedule, (Table, *_SHAPES))
+    had_rate = "lr" in curve.control_names
+    if not had_rate and isinstance(schedule, _SHAPES) and schedule.lr is None:
+        schedule = replace(schedule, lr=_USUAL_PEAK)
+    plan = _plan_of(schedule, curve, logged, until, seed)
+    if not fixed:
+        return curve, plan
+    named = schedule.controls if isinstance(schedule, Table) else {"lr": None}
+    if unlogged := [name for name in named if name not in ("lr", *curve.control_names)]:
+        said.append(f"Controls: the log has no {' or '.join(unlogged)}, so only changes from here on count.")
+    if "lr" not in named:
+        said.append(f"Schedule: as given, while the rate {'follows the log' if logged else 'holds'}.")
+        return curve, plan
+    first, last = plan(np.array([now, until], dtype=np.float64))["lr"]
+    course = f"Schedule: as given, from a rate of {first:.3g} now to {last:.3g} at the horizon"
+    if had_rate:
+        said.append(f"{course}; the last one logged is {last_rate(curve):.3g}.")
+        return curve, plan
+    steps = curve.steps
+    past = plan(np.maximum((steps + np.append(steps[0], steps[:-1])) / 2, 0))["lr"]
+    if np.ptp(past) == 0:
+        said.append(f"{course}. The log has no rate, so it is taken to have been {first:.3g} so far.")
+        return curve, plan
+    said.append(f"{course}. The log has no rate, so it is taken to have followed this schedule so far.")
+    controls = curve.controls | {"lr": past}
+    return Curve(steps, curve.metrics, controls, horizon=curve.horizon, name=curve.name), plan
 
 
 def last_rate(curve: Curve) -> float:
@@ -218,10 +271,8 @@ def too_early(question: Question, width: float) -> str | None:
         return f"there are only {len(values)} points"
     if share < 0.05:
         return f"the run has come only {math.ceil(1000 * share) / 10:g}% of the way"
-    if "lr" in question.curve.control_names:
-        rates = question.curve.control("lr")[1]
-        if len(rates) > 1 and rates[-1] > rates[:-1].max() * 1.0001:
-            return "the rate is still warming up"
+    if "lr" in question.curve.control_names and is_warming_up(question.curve.control("lr")[1]):
+        return "the rate is still warming up"
     if share < 0.3 and width > np.ptp(values) > 0:
         return "the interval is wider than all the change so far"
     return None

@@ -25,15 +25,28 @@ class Continuation:
     end: float | None = None  # the step at which a decay is complete
 
 
+def is_warming_up(rates: Floats) -> bool:
+    """Whether the rate is at its highest, and has been there no longer than on the stairs that led to it."""
+    rates = rates[np.isfinite(rates)]
+    if len(rates) < 2 or rates[-1] < rates.max() * (1 - _SAME):
+        return False
+    highest = np.maximum.accumulate(rates)
+    rises = np.flatnonzero(np.diff(highest) > _SAME * highest[1:])
+    stairs = np.diff(rises[-4:])
+    # The shortest of them, since a rate that was raised after a long while is no warm-up. Rounding adds one.
+    usual = stairs.min() + (stairs.min() > 1) if len(stairs) else 1
+    return bool(len(rises) and len(rates) - 1 - rises[-1] <= usual)
+
+
 def continue_rates(steps: Floats, rates: Floats, horizon: float | None = None) -> Continuation:
     """The schedule that these rates follow. `horizon` is a hint of where a decay may end."""
     known = np.isfinite(rates) & (rates >= 0)
     steps, rates = steps[known].astype(np.float64), rates[known]
     if len(rates) < 2 or rates.max() == 0 or steps[-1] <= max(steps[0], 0):
         return Continuation("the log has too few rates to show a schedule")
-    top = np.flatnonzero(rates >= rates.max() * (1 - _SAME))
-    if top[0] == len(rates) - 1:
+    if is_warming_up(rates):
         return Continuation("the rate is still warming up, to a peak that the log does not give")
+    top = np.flatnonzero(rates >= rates.max() * (1 - _SAME))
     if top[-1] - top[0] + 1 == len(top) and top[-1] == len(rates) - 1:
         return _held(rates[-1], "constant at")
     steps, rates = steps[top[0] :], rates[top[0] :]
@@ -72,7 +85,7 @@ def _cuts(steps: Floats, rates: Floats, changes: NDArray[np.intp]) -> Continuati
         gaps = np.append(gaps, steps[after[0]])  # two cuts are regular only if the first came as long after 0
     last, period, factor = steps[after[-1]], gaps.mean() if len(after) > 2 else gaps[0], factors[-1]
     if not alike or np.ptp(gaps) > slack or steps[-1] - last > period + slack:
-        count = "once" if len(after) == 1 else f"{len(after)} times at uneven steps"
+        count = "once" if len(after) == 1 else f"{len(after)} times, unevenly"
         return Continuation(f"the rate was cut {count}, and the log does not tell when the next cut comes")
     return Continuation(
         f"cuts to {factor:.3g} times the rate every {period:,.0f} steps",
