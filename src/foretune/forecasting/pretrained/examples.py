@@ -91,7 +91,7 @@ def _varied(tracks: Tracks, dice: Dice) -> Tracks:
     motion = (late - level).abs().nanmedian(-1, keepdim=True).values.nan_to_num(0)
     stretch, lift = (0.2 * group.normal()).exp(), group.pick((0.8, 0.0), (0.2, group.log_uniform(0.05, 2)))
     wave = torch.sin(group.log_uniform(0.5, 3) * (steps + 0.03).log() + group.uniform(0, 7))
-    drift = motion * group.uniform(0, 0.5) * wave * (steps / 0.1).clamp(max=1)
+    drift = motion * group.uniform(0, 0.8) * wave * (steps / 0.1).clamp(max=1)
     noise = motion * group.pick((0.8, 0.0), (0.2, group.log_uniform(0.02, 1)))
     shift, logarithmic = 0.4 * group.normal(), (tracks.kind == Kind.LOG)[..., None]
 
@@ -172,7 +172,11 @@ def examples_of(groups: Tracks, dice: Dice, with_context: bool) -> Examples:
     )
     until = _step_at(pair, measured, end, FEWEST_POINTS)
     alive = (pair.step * finite).amax(-1, keepdim=True)
-    now = _step_at(pair, measured, share * end, 3).minimum(alive)
+    now = _step_at(pair, measured, share * end, 3)
+    # The end of a stable phase is where people ask what a decay would gain.
+    rate = pair.controls[..., 0].nan_to_num(0)
+    stable = (pair.step * (finite & (rate > 0.99 * rate.amax(-1, keepdim=True)))).amax(-1, keepdim=True)
+    now = stable.where(run.chance(0.3) & (stable > 0.4 * until) & (stable < 0.97 * until), now).minimum(alive)
 
     # Two runs that share a past are cut where they part, or before, to show how their futures go together.
     rows = torch.cat([torch.stack([pair.step, pair.value, pair.companion], -1), pair.controls], -1)
