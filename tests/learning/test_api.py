@@ -200,3 +200,14 @@ def test_workers_run_each_policy_as_this_process_does():
     here, there = (RealRuns(study, train, workers=count).get(f"on {count}", requests) for count in (1, 2))
     assert [trial.curve for trial in here] == [trial.curve for trial in there]
     assert len({trial.value for trial in there}) > 1
+
+
+def test_a_whole_batch_of_failures_does_not_end_the_search():
+    def train(run):
+        if run.schedule and run.schedule.temperature:  # every run of the learned policy
+            raise FloatingPointError
+        bowl(run)
+
+    learned = learn(train, runs=36, method="simple", store=":memory:")
+    assert learned.spent["round 1"] > 5
+    assert learned.picked == "best plain schedule"

@@ -58,6 +58,7 @@ def learn(
     """Learn a schedule from real runs, check it on fresh ones, and write the policy and a report.
 
     A function's file defines `space`, and may define `steps` and `minimize` or `maximize`.
+
     After an interruption, the same command goes on from the last finished run.
 
     Example: foretune learn mnist1d --runs 512
@@ -77,6 +78,7 @@ def learn(
         if value is not None:
             raise UsageError(f"--{option} does not apply to {target}: leave it out")
     words = [Path(target).name, size, steps, "paper" if paper else None, method, runs, f"seed{seed}"]
+    words += [] if check is None else [f"check{check}"]
     out = out or Path("foretune-" + re.sub(r"\W+", "-", "-".join(str(word) for word in words if word)))
 
     # What the user's code prints must not spoil the JSON.
@@ -147,7 +149,12 @@ def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
                 bars[stage] = stack.enter_context(progress_bar(stage, total))
             bars[stage](done)
 
-        yield progress
+        try:
+            yield progress
+        except KeyboardInterrupt:
+            stack.close()
+            print("Interrupted. The same command goes on from the last finished run.", file=sys.stderr)
+            raise
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:

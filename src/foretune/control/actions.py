@@ -66,7 +66,7 @@ class Control:
             number = self.low + self.step * np.minimum(np.round((number - self.low) / self.step), last)
         else:  # the round trip through the logarithm must not turn a bound such as 0 into 1e-20
             for bound in (self.low, self.high):
-                number = np.where(np.abs(level - self.level(bound)) < 1e-12, bound, number)
+                number = np.where(np.abs(np.asarray(level) - self.level(bound)) < 1e-12, bound, number)
         return np.clip(number, self.low, self.high)
 
 

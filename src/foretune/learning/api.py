@@ -11,6 +11,7 @@ from foretune.learning.runs import Progress, RealRuns, flaw
 from foretune.records.trial import State
 from foretune.run import Run
 from foretune.space import Parameter, Space
+from foretune.study.dispatch import log
 from foretune.study.places import Store
 from foretune.study.settings import whole
 from foretune.study.study import Study
@@ -98,6 +99,9 @@ def _pin(study: Study, settings: Mapping[str, Any]) -> None:
     own = [trial for trial in trials[study.metadata.get("first trial", 0) :] if "stage" in trial.tags]
     sound = [t for t in own if t.state in (State.COMPLETE, State.DIVERGED) and not flaw(study, t)]
     if before == settings and sound:
+        log.warning(
+            f"going on from the {len(sound)} runs in {study.store}; other training needs another store"
+        )
         return
     if before and sum(trial.state is State.COMPLETE for trial in sound) > 1:
         key = next(key for key in settings if before.get(key) != settings[key])

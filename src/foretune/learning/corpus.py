@@ -15,7 +15,7 @@ from foretune.space import Choice, Space
 from foretune.study.study import Study
 
 _MOST_METRICS = 4
-_MOST_INTERVALS = 32
+_MOST_INTERVALS, _PAPER_INTERVALS = 32, 100
 _KNOTS = 4
 _OF_TRAINING = re.compile(r"loss|acc|error|perplexity|ppl", re.IGNORECASE)  # as opposed to times and counters
 _OF_TEST = re.compile(r"(?<![a-z])test", re.IGNORECASE)
@@ -27,7 +27,7 @@ def frame_of(study: Study, trial: Trial, decays: bool) -> Frame:
     assert study.steps is not None
     ends = np.unique(curve.series(objective.name)[0])
     ends = ends[ends > 0]
-    if len(ends) > _MOST_INTERVALS:
+    if len(ends) > (_MOST_INTERVALS if decays else _PAPER_INTERVALS):
         ends = np.unique(ends[np.searchsorted(ends, ends[-1] * (np.arange(1, 21) / 20))])
 
     def helps(name: str) -> bool:

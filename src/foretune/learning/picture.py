@@ -143,5 +143,5 @@ def _spending(axes: "Axes", learned: Learned) -> None:
         [objective.sign * t.values[0] for t in trials if t.state is State.COMPLETE], [0, 0.9]
     )
     if room := poor - best:
-        axes.set_ylim(sorted([objective.sign * (best - 0.1 * room), objective.sign * (poor + 0.8 * room)]))
+        axes.set_ylim(*sorted([objective.sign * (best - 0.1 * room), objective.sign * (poor + 0.8 * room)]))
     axes.set(title=f"{len(trials)} real runs spent", xlabel="run", ylabel=literal(f"final {objective.name}"))

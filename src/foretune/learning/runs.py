@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -39,6 +39,7 @@ class RealRuns:
     population: Callable[[Sequence[Run]], Any] | None = None
     workers: int = 1
     progress: Progress = lambda stage, done, total: None
+    _completed: set[int] = field(default_factory=set, init=False)  # by this object, so `train` works today
 
     def generator(self, stage: str) -> np.random.Generator:
         """Each stage has its own random numbers, so that a resumed search draws the same."""
@@ -63,6 +64,8 @@ class RealRuns:
             if trial.state in _ENDED:
                 ended[trial.tags["index"]] = trial
                 self.progress(stage, len(ended), len(requests))
+            if trial.state is State.COMPLETE:
+                self._completed.add(trial.number)
             if complaint := flaw(self.study, trial):
                 raise UsageError(f"trial {trial.number} {complaint}")
 
@@ -84,7 +87,9 @@ class RealRuns:
     def _make(self, asks: list[dict[str, Any]], keep: Callable[[Trial], None]) -> None:
         asked = self._asked(asks)
         if self.population is None or self.workers > 1:
-            self.study.execute_all(self.train, asked, workers=self.workers, callback=keep)
+            self.study.execute_all(
+                self.train, asked, workers=self.workers, callback=keep, proven=bool(self._completed)
+            )
             return
         while runs := list(islice(asked, _POPULATION if asks[0]["config"] else _SAMPLED_TOGETHER)):
             try:

@@ -78,7 +78,11 @@ class Loop:
     """One call of `optimize`, `rerun` or `execute`."""
 
     def __init__(
-        self, dispatcher: Dispatcher, work: Work, callback: Callable[[Trial], Any] | None = None
+        self,
+        dispatcher: Dispatcher,
+        work: Work,
+        callback: Callable[[Trial], Any] | None = None,
+        proven: bool = False,
     ) -> None:
         if not callable(work.function):
             raise UsageError(f"pass the function itself, which takes a run, not {work.function!r}")
@@ -89,7 +93,7 @@ class Loop:
         self._open: dict[int, Attempt] = {}
         self._failures = 0
         self._given_up = 0
-        self._any_worked = False
+        self._any_worked = proven
 
     def run_here(self, source: Source, make_run: Callable[[Attempt], Run]) -> None:
         ctrl_c, work = self._ctrl_c, self._work

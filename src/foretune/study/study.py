@@ -224,10 +224,14 @@ class Study:
         *,
         workers: int = 1,
         callback: Callable[[Trial], Any] | None = None,
+        proven: bool = False,
     ) -> None:
-        """`execute` for many runs. Each is taken from `runs` when a worker is free, so ask in a generator."""
+        """`execute` for many runs. Each is taken from `runs` when a worker is free, so ask in a generator.
+
+        With `proven`, the function is known to work, and failures of the first runs do not stop the rest.
+        """
         attempts = map(self._attempt_of, runs)
-        self._drive(function, lambda: next(attempts, None), workers, callback)
+        self._drive(function, lambda: next(attempts, None), workers, callback, proven)
 
     def _attempt_of(self, run: Run) -> Attempt:
         attempt = getattr(run, "link", None)
@@ -340,9 +344,14 @@ class Study:
         return Work(function, self.objectives, self.space.live, self.steps, self.schedule)
 
     def _drive(
-        self, function: Function, source: Source, workers: int, callback: Callable[[Trial], Any] | None
+        self,
+        function: Function,
+        source: Source,
+        workers: int,
+        callback: Callable[[Trial], Any] | None,
+        proven: bool = False,
     ) -> None:
-        loop = Loop(self._dispatcher, self._work(function), callback)
+        loop = Loop(self._dispatcher, self._work(function), callback, proven)
         if whole("workers", workers, 1) == 1:
             loop.run_here(source, self._make_run)
         else:
