@@ -218,7 +218,7 @@ def pose(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = No
         odds.float(),
         odds * frame.anchor / 2,
         tracks.split[:, None],
-        now.log() / 3 - 2,
+        now.clamp(0.5, 1e6).log() / 3 - 2,  # counts of tokens or samples go far beyond those of updates
         absolute * (clock.peak / 1e-3).log() / 3,
     ]
     others = (

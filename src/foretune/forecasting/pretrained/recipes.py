@@ -60,7 +60,8 @@ def _branch(group: Dice, rate: Tensor, progress: Tensor, start: Tensor) -> Tenso
     held = rate.gather(-1, (start * POINTS).long())
     begin = start + (1 - start) * group.pick((0.6, 0.0), (0.4, group.uniform(0, 0.95)))
     cooling = 1 - ((progress - begin) / (1 - begin)).clamp(0, 1)
-    factor = group.pick((0.35, 0.5), (0.25, 2.0), (0.4, group.log_uniform(0.1, 5)))
+    usual, extreme = group.log_uniform(0.1, 5), group.log_uniform(0.001, 300)
+    factor = group.pick((0.27, 0.5), (0.2, 2.0), (0.31, usual), (0.15, extreme), (0.07, 0.0))
     return group.pick(
         (0.3, rate * factor),
         (0.1, held),

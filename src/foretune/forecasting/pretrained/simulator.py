@@ -185,7 +185,7 @@ class _Simulation:
         )
         kicks = size * (self._twin(self.point.uniform()) < (often * self.dt).clamp(max=0.3))
         keep = group.uniform(0.05, 0.85)
-        hazard = (3 * strain.clamp(max=30) ** 4 + 0.1 * strain) * self.dt * (self.elapsed + 0.02) ** -0.7
+        hazard = (3 * strain.clamp(max=30) ** 4 + 0.03 * strain) * self.dt * (self.elapsed + 0.02) ** -0.7
         broken = (self._twin(self.point.uniform()) < hazard).cumsum(-1) > 0
         return (_follow(kicks, keep) / (1 - keep)).clamp(max=25), broken
 
