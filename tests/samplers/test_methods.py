@@ -148,9 +148,15 @@ def test_times_sway_the_gp_only_on_request(bench):
 
 
 def test_fantasies_keep_parallel_trials_apart(bench):
-    search = bench("gp", cube(2)).run(lambda config: np.sin(9 * vector(config)).sum(), 8)
-    batch = [vector(search.start().config) for _ in range(6)]
-    assert min(itertools.starmap(math.dist, itertools.combinations(batch, 2))) > 0.01
+    def spacing(state):
+        search = bench("gp", cube(2)).run(lambda config: np.sin(6 * vector(config)).sum(), 8)
+        for _ in range(6):
+            search.finish(search.start(), {"state": state})
+        return np.median(
+            list(itertools.starmap(math.dist, itertools.combinations(map(vector, search.configs[8:]), 2)))
+        )
+
+    assert spacing(ft.State.RUNNING) > 3 * spacing(ft.State.INTERRUPTED)
 
 
 def test_the_gp_finds_an_optimum_on_a_parameter_constraint(bench):
@@ -182,3 +188,11 @@ def test_auto_leaves_a_very_wide_space_to_tpe(bench):
         bench("auto", wide).run(lambda c: c["x0"], 15).configs
         == bench("tpe", wide).run(lambda c: c["x0"], 15).configs
     )
+
+
+def test_auto_leaves_a_basin_that_it_has_worked_out(bench):
+    def two_wells(config):
+        near, far = (math.dist(vector(config), centre) ** 2 for centre in [(0.45, 0.45), (0.85, 0.15)])
+        return -math.exp(-near / 0.05) - 1.5 * math.exp(-far / 0.01)
+
+    assert all(bench("auto", cube(2), seed).run(two_wells, 95).best < -1.4 for seed in range(2))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from foretune.records.curve import Floats
@@ -11,11 +12,12 @@ from foretune.samplers.gaussian.ascent import candidates, ranked
 from foretune.samplers.gaussian.frame import Frame
 from foretune.samplers.gaussian.scoring import Scoring, View
 from foretune.samplers.hazard import is_wary, safe_box
-from foretune.samplers.history import FAILED, History, Rows
+from foretune.samplers.history import FAILED, PENDING, History, Rows
 from foretune.samplers.loop import opening
 
 _OPENING_SPREAD = 0.55
-_LOCAL_EVERY = 3
+_AWAY, _ANYWHERE, _NEAR = range(3)
+_CROWD = 0.03  # a radius, as a share of each range
 _LONGEST_STAGE = 32
 _THREADS = ThreadpoolController()  # made after the imports above, so that it finds SciPy's BLAS too
 
@@ -46,20 +48,38 @@ def propose_points(history: History, rng: np.random.Generator, effort: Effort) -
 
 
 def _step(view: View, rng: np.random.Generator, effort: Effort) -> Floats:
+    """Trials take three turns: away from the others if they crowd the best, anywhere, and near the best."""
     history = view.history
+    turn = len(history) % 3 if len(history.signs) == 1 and not history.is_choice.all() else _ANYWHERE
     scoring = Scoring(view, rng, effort.per_second)
     leaders = history.points[scoring.leaders[:5]]
     box = safe_box(history) if is_wary(history) else np.repeat([[0.0], [1.0]], len(history.space), axis=1)
-    local = len(history) % _LOCAL_EVERY == _LOCAL_EVERY - 1
-    if local and len(history.signs) == 1 and not history.is_choice.all():
+    if turn == _NEAR:
         near, region = _surroundings(view, scoring.leaders[0], scoring.metric)
         box = region.clip(*box)
         if len(near.rows) < len(view.rows) and near.is_informative():
             scoring = Scoring(near, rng, effort.per_second)
     points = candidates(history, leaders, box, rng)
+    if turn == _AWAY and _is_crowded(view, leaders[0]):
+        # The warp magnifies whatever is left to gain in a crowd, and would hold the search there for good. So
+        # this trial keeps clear of all others, by a share of the widest gap (Regis and Shoemaker, 2005).
+        taken = history.points[np.append(view.rows, np.flatnonzero(history.tiers == PENDING))]
+        clearances = _distances(points, taken).min(axis=1)
+        points = points[clearances >= rng.uniform(0.2, 0.8) * clearances.max()]
+        return points[np.argsort(-scoring.integrated(points))]
     for _ in range(effort.rounds - 1):
         points = candidates(history, points[np.argsort(-scoring.at_mode(points))[:5]], box, rng)
     return ranked(history, points, box, scoring.integrated, scoring.at_mode)
+
+
+def _distances(left: Floats, right: Floats) -> Floats:
+    """Between each pair of points, the largest difference along any axis."""
+    return cdist(np.nan_to_num(left, nan=0.5), np.nan_to_num(right, nan=0.5), "chebyshev")
+
+
+def _is_crowded(view: View, point: Floats) -> bool:
+    neighbours = np.count_nonzero(_distances(point[None], view.history.points[view.rows]) < _CROWD)
+    return bool(neighbours >= 4 * np.count_nonzero(~np.isnan(point)) + 20)
 
 
 def _surroundings(view: View, best: int, metric: Floats) -> tuple[View, Floats]:
