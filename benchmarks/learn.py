@@ -23,7 +23,7 @@ from foretune.tasks import Task, load_task
 
 SIZES = {"mnist1d": (512, 64), "ptb": (96, 8)}  # real runs, and fresh seeds for each search's answer
 SEEDS = (0, 1, 2)
-ARMS = ("simple", "paper-simple", "paper-ppo", "tpe", "ppo", HUMAN)
+ARMS = ("simple", "paper-simple", "paper-ppo", "tpe", "ppo", HUMAN, "paper-human")
 ROWS = {
     "default": ("Default recipe", "simple", "answer"),
     "policy": ("- its SimPLe policy alone", "simple", LEARNED),
@@ -33,6 +33,7 @@ ROWS = {
     "paper-ppo": ("`--paper --method ppo`", "paper-ppo", LEARNED),
     "tpe": ("Optuna's TPE, linear decay", "tpe", "answer"),
     HUMAN: ('"Human"', HUMAN, "answer"),
+    "paper-human": ('"Human" on the data split of `--paper`', "paper-human", "answer"),
 }
 COMPARISONS = {
     "Default recipe against TPE": ("default", "tpe"),
@@ -42,6 +43,7 @@ COMPARISONS = {
     'SimPLe against "human", default recipe': ("policy", HUMAN),
     "SimPLe against PPO, `--paper`": ("paper-simple", "paper-ppo"),
     'SimPLe against "human", `--paper`': ("paper-simple", HUMAN),
+    'SimPLe against "human", both on the split of `--paper`': ("paper-simple", "paper-human"),
 }
 
 
@@ -72,11 +74,11 @@ def search_and_test(
     paper = arm.startswith("paper")
     task = load_task(name, holdout=PAPER_HOLDOUT if paper else None, device="cpu")
     store, picked = Path(folder, f"{name}-{arm}-{runs}-{seed}.db"), "answer"
-    if arm in ("tpe", HUMAN):
+    if arm == "tpe" or arm.endswith(HUMAN):
         study = ft.Study(
             task.space, maximize=task.objective.name, steps=task.steps, store=store, seed=seed, stopper="none"
         )
-        entries = {picked: human(task) if arm == HUMAN else tune_with_optuna(task, study, runs)}
+        entries = {picked: tune_with_optuna(task, study, runs) if arm == "tpe" else human(task)}
     else:
         method = arm.removeprefix("paper-")
         learned = learn_task(

@@ -59,7 +59,7 @@ def _scores(axes: "Axes", summary: Mapping[str, Any], colours: Mapping[str, str]
 def _forecasts(axes: "Axes", learned: Learned, compared: Mapping[str, Sequence[Trial]]) -> None:
     frame = learned.policy.frame
     axes.set(
-        title="Forecasts (90% bands) against unseen runs", xlabel="step", ylabel=literal(frame.metrics[0])
+        title="Forecasts (lines, 90% bands) and unseen runs", xlabel="step", ylabel=literal(frame.metrics[0])
     )
     if learned.forecaster is None:
         return _note(axes, "PPO on real runs fits no forecaster.")
@@ -116,7 +116,7 @@ def _multiples(axes: "Axes", policy: Policy, trials: Sequence[Trial]) -> None:
     axes.yaxis.set_major_formatter("×{x:g}")  # noqa: RUF001
     low, high = axes.get_ylim()
     around = ", before warm-up and decay" if frame.decays else ""
-    axes.set(title=f"The policy's mean changes{around}", xlabel="step", ylim=(min(low, 0.48), max(high, 2.1)))
+    axes.set(title=f"Mean changes{around}", xlabel="step", ylim=(min(low, 0.48), max(high, 2.1)))
 
 
 def _returns(axes: "Axes", summary: Mapping[str, Any]) -> None:

@@ -73,6 +73,7 @@ def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
         runs, "final", {name: Request(best.config, one) for name, one in candidates.items()}, budget.final
     )
     learner.note_real(final[LEARNED])
+    learner.calibrate([*final[PLAIN], *final[LEARNED]])
     picked = winner(final, objective)
     return Learned(
         candidates[picked],

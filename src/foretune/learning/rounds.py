@@ -22,6 +22,7 @@ _REAL = ppo.Settings()
 # Twins remove most of the noise from simulated returns, so these need no bias from the value head and less
 # of a brake. And a simulated batch costs less than an update does.
 _PRACTICE = ppo.Settings(rate=3e-3, clip=0.2, trace=1.0, entropy_weight=0.02, updates=3)
+_FEWEST_TO_CALIBRATE = 4
 _RUNS_A_SEED = 6  # with enough runs, several seeds keep the forecaster from learning one by heart
 _EXPLORATION = 2.0  # the size of smooth noise, in spreads
 
@@ -52,6 +53,12 @@ class Learner:
         """These runs followed the latest policy."""
         if self.rounds:
             self.rounds[-1].real += [t.values[0] if t.state is State.COMPLETE else np.nan for t in trials]
+
+    def calibrate(self, unseen: Sequence[Trial]) -> None:
+        """Fitted mostly on a few seeds, the forecaster is too sure of itself until it has met others."""
+        data = series_of(self.runs.study.space, self.policy.frame, unseen)
+        if self.forecaster is not None and data is not None and len(data) >= _FEWEST_TO_CALIBRATE:
+            self.forecaster.calibrate(data)
 
     def _play(self, stage: str, policy: Policy, count: int) -> list[Trial]:
         trials = self.runs.get(
