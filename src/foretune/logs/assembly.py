@@ -9,9 +9,9 @@ import polars as pl
 from foretune.errors import UsageError
 from foretune.logs import clock, pool
 from foretune.logs.names import by_interest, control_of, is_split, is_validation, kind_of, split_run, words_of
-from foretune.logs.runs import Log, LoggedCurve, aligned, all_steps, controls_among, placed
+from foretune.logs.runs import Log, aligned, all_steps, controls_among, placed
 from foretune.logs.sheet import Sheet, as_numbers, check_size, is_blank
-from foretune.records.curve import Floats
+from foretune.records.curve import Curve, Floats
 
 _RUN_COLUMNS = ("run", "run name", "run id", "run uuid", "trial", "trial id")
 _SPLIT_COLUMNS = ("mode", "split", "phase", "stage", "subset")
@@ -89,7 +89,7 @@ def _assemble_run(sheet: Sheet, name: str | None) -> Log:
     # A column under a control's own name is kept once: `Curve.series` finds controls too.
     metrics = {name: cells for name, cells in metrics.items() if sources.get(name) != name}
     horizon = int(horizon) if horizon and float(horizon).is_integer() else horizon
-    curve = LoggedCurve(steps, metrics, controls, horizon=horizon, name=name)
+    curve = Curve(steps, metrics, controls, horizon=horizon, name=name)
     curve.counter = counter
     return Log(curve, sheet.format, counter, sources, notes)
 

@@ -12,6 +12,7 @@ RUN_SEPARATOR = " - "  # Weights & Biases names an exported column "RUN - METRIC
 
 _HELD_OUT = frozenset({"val", "valid", "validation", "eval", "evaluation", "dev", "holdout", "test"})
 _TRAINING = frozenset({"train", "training", "trn", "tr"})
+_REWARDS = frozenset({"reward", "rewards", "rew", "return", "returns", "psnr"})
 _SPLITS = _HELD_OUT | _TRAINING
 _BOOKKEEPING = re.compile(r"\b(config|hparams?|scale|weight|coef|norm|std|var|count|time|runtime|lr)\b")
 # The first match wins: "dice_loss" is a loss, and "top1_err" an error.
@@ -57,6 +58,18 @@ def kind_of(name: str) -> Kind | None:
     if is_band(name) or _BOOKKEEPING.search(text):
         return None
     return next((kind for kind, pattern in _KINDS if pattern.search(text)), None)
+
+
+def is_reward(name: str) -> bool:
+    """Whether this is a metric that rises with no upper bound."""
+    return kind_of(name) is None and not _REWARDS.isdisjoint(words_of(name))
+
+
+def higher_is_better(name: str) -> bool | None:
+    """None where the name does not say."""
+    if kind := kind_of(name):
+        return kind == "accuracy"
+    return True if is_reward(name) or {"score", "fitness"} & set(words_of(name)) else None
 
 
 def is_validation(name: str) -> bool | None:

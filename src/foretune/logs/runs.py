@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +10,6 @@ from foretune.logs.names import control_of, is_band, split_run, words_of
 from foretune.records.curve import Curve, Floats
 
 Series = tuple[Floats, Floats]  # steps and values
-
-
-class LoggedCurve(Curve):
-    """Its `series` also gives the file's column of steps by name, though that is no metric."""
-
-    counter: str | None = None
-
-    def series(self, name: str) -> tuple[NDArray[Any], Floats]:
-        if name == self.counter and self.last(name) is None:
-            return self.steps, self.steps.astype(np.float64)
-        return super().series(name)
 
 
 @dataclass(frozen=True)
@@ -71,10 +59,10 @@ def narrow(log: Log, run: str) -> Log:
 
 def curve_of(
     metrics: Mapping[str, Series], controls: Mapping[str, Series], horizon: float | None, name: str | None
-) -> LoggedCurve:
+) -> Curve:
     """A curve from series that each have steps of their own."""
     steps = all_steps(own for own, _ in (*metrics.values(), *controls.values()))
-    return LoggedCurve(steps, aligned(metrics, steps), aligned(controls, steps), horizon=horizon, name=name)
+    return Curve(steps, aligned(metrics, steps), aligned(controls, steps), horizon=horizon, name=name)
 
 
 def all_steps(parts: Iterable[Floats]) -> Floats:

@@ -72,7 +72,7 @@ class Curve:
     here"; NaN and infinity are measurements. `horizon` is the step at which the run is planned to end.
     """
 
-    __slots__ = ("_controls", "_metrics", "_steps", "horizon", "name")
+    __slots__ = ("_controls", "_metrics", "_steps", "counter", "horizon", "name")
 
     def __init__(
         self,
@@ -95,6 +95,7 @@ class Curve:
         rows = np.arange(len(self), dtype=np.int64)
         self._metrics = {key: _Column.of(key, cells, rows) for key, cells in (metrics or {}).items()}
         self._controls = {key: _Column.of(key, cells, rows) for key, cells in (controls or {}).items()}
+        self.counter: str | None = None  # what a log calls its steps; `series` knows that name too
         self.horizon = horizon
         self.name = name
 
@@ -145,6 +146,8 @@ class Curve:
 
     def series(self, name: str) -> tuple[NDArray[Any], Floats]:
         """The steps at which a metric (or else a control) has a value, and those values."""
+        if name == self.counter and self.last(name) is None:
+            return self.steps, np.array(self._steps)
         return self._series(self._column(name))
 
     def control(self, name: str) -> tuple[NDArray[Any], Floats]:

@@ -155,3 +155,21 @@ def test_fine_tuning_learns_a_task_and_survives_saving(tmp_path):
 def test_mistakes_are_named(model, call, message):
     with pytest.raises(ft.UsageError, match=message):
         call(model)
+
+
+@pytest.mark.parametrize("unit", [1, 1e7])
+def test_a_very_near_horizon_changes_nothing(model, unit):
+    steps = np.arange(1, 51) * 200
+    curve = ft.Curve(steps * unit, {"val_loss": law(steps)})
+    near = finals(model, curve, until=steps[-1] * unit + 1, plan=None)
+    assert np.nanmedian(near) == pytest.approx(law(steps[-1]), rel=0.003)
+
+
+def test_a_rate_of_zero_ends_progress(model):
+    frozen = finals(model, curve_of(), plan=plan_of(ft.schedules.Constant(0.0)))
+    assert np.nanmedian(frozen) == pytest.approx(law(END / 2), rel=0.005)
+
+
+def test_a_reward_may_pass_one(model):
+    curve = ft.Curve(np.arange(1, 41) * 250, {"reward": np.linspace(0, 0.95, 40)})
+    assert np.nanmedian(finals(model, curve, "reward", maximize=True, plan=None)) > 1

@@ -11,6 +11,7 @@ from foretune.logs.names import (
     by_interest,
     companion_of,
     control_of,
+    higher_is_better,
     is_validation,
     kind_of,
     split_run,
@@ -23,7 +24,6 @@ from foretune.records.curve import Curve, Floats
 ENOUGH_POINTS = 5
 _MOST_POINTS = 20_000
 _BLOW_UP = 10  # a huge loss is this many times the first, and its square times the best
-_RISING = frozenset({"reward", "rewards", "rew", "return", "returns", "score", "psnr", "fitness"})
 
 
 def pick(curve: Curve, metric: str | None, said: list[str]) -> tuple[Curve, str]:
@@ -56,8 +56,8 @@ def pick(curve: Curve, metric: str | None, said: list[str]) -> tuple[Curve, str]
     elif not losses:
         why = "since the log has no validation loss"
     else:
-        plain = len(losses) == 1 or len(words_of(metric)) == 2  # "val_loss" beside its parts or "test_loss"
-        why = "the validation loss" if plain else f"one of {len(losses)} held-out losses"
+        is_main = len(losses) == 1 or len(words_of(metric)) == 2  # "val_loss" beside its parts
+        why = "the validation loss" if is_main else f"one of {len(losses)} held-out losses"
     said.append(f"Metric: {metric}, {why} (--metric picks another).")
     return curve, metric
 
@@ -76,10 +76,8 @@ def _resolve(curve: Curve, metric: str) -> str:
 
 
 def is_maximized(metric: str, values: Floats, said: list[str]) -> bool:
-    if kind := kind_of(metric):
-        return kind == "accuracy"
-    if _RISING & set(words_of(metric)):
-        return True
+    if (named := higher_is_better(metric)) is not None:
+        return named
     finite = values[np.isfinite(values)]
     part = max(len(finite) // 4, 1)
     rises = bool(len(finite) and np.median(finite[-part:]) > np.median(finite[:part]))

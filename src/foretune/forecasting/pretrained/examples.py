@@ -11,7 +11,7 @@ from foretune.forecasting.pretrained.dice import Dice
 from foretune.forecasting.pretrained.features import pose
 from foretune.forecasting.pretrained.recipes import RUNS
 from foretune.forecasting.pretrained.tracks import POINTS, Kind, Scale, Tracks, join, table_of, tracks_of
-from foretune.logs.names import kind_of
+from foretune.logs.names import higher_is_better
 from foretune.records.curve import Curve
 
 FEWEST_POINTS = 6
@@ -49,7 +49,7 @@ class Library:
             ]
             if not usable:
                 continue
-            scale = Scale.of(metric, np.concatenate(values), maximize=kind_of(metric) == "accuracy")
+            scale = Scale.of(metric, np.concatenate(values), maximize=bool(higher_is_better(metric)))
             parts.append(tracks_of([table_of(curves[n], metric, scale) for n in usable], metric, scale))
             # Runs that branch from one another begin with the same values.
             _, kin = np.unique([values[n][:4] for n in usable], axis=0, return_inverse=True)

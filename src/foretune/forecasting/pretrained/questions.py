@@ -1,6 +1,6 @@
 """A user's curve, plans and context runs as a question for the network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,14 @@ import torch
 
 from foretune.errors import UsageError
 from foretune.forecasting.pretrained.features import CONTEXT_RUNS, TOKENS, Question, pose
-from foretune.forecasting.pretrained.tracks import CONTROLS, POINTS, Scale, binned, table_of, tracks_of
+from foretune.forecasting.pretrained.tracks import POINTS, Scale, binned, table_of, tracks_of
+from foretune.logs.names import CONTROLS
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Plan
 
 PARTS = 4  # of each future interval, so that a decay inside it shows
 PROBES = 8  # of the plan in each part
+NEAREST = 0.004  # the shortest look ahead that it was trained on, as a share of the past
 PAST_POINTS = POINTS - PARTS * TOKENS
 
 
@@ -74,6 +76,15 @@ def _nearest(past: Floats, until: float, tables: Sequence[Floats]) -> list[Float
     return chosen + [absent] * (CONTEXT_RUNS - len(chosen))
 
 
+def _clock(steps: Floats, until: float) -> Callable[[Floats], Floats]:
+    """The steps as the network reads them, in single precision."""
+    first, now = float(steps[0]), float(steps[-1])
+    # Steps that start below zero or far above it, such as clock times, count from the first report.
+    origin = first if first < 0 or first > 100 * (now - first) else 0
+    stretch = max(NEAREST * (now - origin) / (until - now), 1)
+    return lambda x: np.clip(x, origin, now) - origin + stretch * np.maximum(x - now, 0)
+
+
 def inquire(
     curve: Curve,
     metric: str,
@@ -100,13 +111,9 @@ def inquire(
     past, future = table_of(curve, metric, scale, PAST_POINTS), _future_steps(steps.astype(np.float64), until)
     tables = [_with_future(past, curve, future, plan) for plan in plans]
     others = _nearest(past, until, [table_of(other, metric, scale) for other in siblings]) if siblings else []
-    # Steps that count from far below or far above zero, such as clock times, count from the first report.
-    span = steps[-1] - steps[0]
-    origin = steps[0] if steps[0] < 0 or steps[0] > 100 * span else 0
-    tables, others = (
-        [np.c_[np.maximum(x[:, 0] - origin, 0), x[:, 1:]] for x in part] for part in (tables, others)
-    )
-    now, end = (torch.full((len(plans), 1), float(step - origin)) for step in (steps[-1], until))
+    clock = _clock(steps, until)
+    tables, others = ([np.c_[clock(x[:, 0]), x[:, 1:]] for x in part] for part in (tables, others))
+    now, end = (torch.full((len(plans), 1), step) for step in clock(np.array([steps[-1], until])).tolist())
     beside = (
         tracks_of(others, metric, scale).map(lambda x: x.expand(len(plans), *x.shape)) if others else None
     )

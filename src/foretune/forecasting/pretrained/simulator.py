@@ -55,7 +55,7 @@ def _draw_tasks(group: Dice) -> Task:
     kind = group.index(SHARES)
     bounds = torch.tensor(list(RANGES.values()), device=group.device).log()[:, kind]
     drawn = {
-        name: torch.lerp(*bound.unbind(-1), group.uniform()).exp()
+        name: torch.lerp(bound[..., 0], bound[..., 1], group.uniform()).exp()
         for name, bound in zip(RANGES, bounds, strict=True)
     }
     sgd = group.chance(torch.tensor(SGD_SHARES, device=group.device)[kind])

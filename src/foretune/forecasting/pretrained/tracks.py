@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foretune.logs.names import companion_of, is_validation, kind_of
+from foretune.logs.names import CONTROLS, companion_of, is_reward, is_validation, kind_of
 from foretune.records.curve import Curve, Floats
 
 POINTS = 256
-CONTROLS = ("lr", "weight_decay", "momentum", "dropout")
 MARGIN = 1e-3  # keeps the log-odds of a score of exactly 0 or 1 finite
 
 
@@ -59,7 +58,8 @@ class Scale:
         finite = values[np.isfinite(values)]
         low, high = finite.min(), finite.max()
         named, sign = kind_of(metric), -1.0 if maximize else 1.0
-        bounded = named in ("accuracy", "error") or (named is None and maximize and high <= 1)
+        unnamed_score = named is None and maximize and high <= 1 and not is_reward(metric)
+        bounded = named in ("accuracy", "error") or unnamed_score
         if bounded and low >= 0 and high <= 100:
             return cls(Kind.ODDS, sign, unit=100.0 if high > 1 else 1.0)
         if maximize or low < 0 or high == 0:
@@ -148,7 +148,9 @@ def tracks_of(tables: Sequence[Floats], metric: str, scale: Scale) -> Tracks:
     cells = torch.from_numpy(padded)
     split = {True: 1.0, False: -1.0, None: 0.0}[is_validation(metric)]
     return Tracks(
-        *cells[..., :3].unbind(-1),
+        step=cells[..., 0],
+        value=cells[..., 1],
+        companion=cells[..., 2],
         controls=cells[..., 3:],
         kind=torch.full((len(tables),), int(scale.kind)),
         split=torch.full((len(tables),), split),

@@ -14,7 +14,7 @@ from foretune.forecasting.pretrained.examples import FEWEST_POINTS, Examples, Fa
 from foretune.forecasting.pretrained.network import Network
 from foretune.forecasting.pretrained.simulator import simulate
 from foretune.forecasting.pretrained.tracks import join
-from foretune.logs.names import by_interest
+from foretune.logs.names import by_interest, higher_is_better
 from foretune.records.curve import Curve
 
 MOST_METRICS = 4  # that fine-tuning picks by itself
@@ -79,7 +79,9 @@ def fine_tune(
     found = list(dict.fromkeys(name for curve in curves for name in curve.metric_names))
     if unknown := [name for name in metrics or () if name not in found]:
         raise UsageError(f"no run has the metric {unknown[0]!r}; found: {', '.join(found) or 'none'}")
-    names = metrics or by_interest(found)[:MOST_METRICS] or found[:1]
+    names = metrics or (by_interest(found) or list(filter(higher_is_better, found)))[:MOST_METRICS]
+    if found and not names:
+        raise UsageError(f"no metric is plainly a loss or a score: name one of {', '.join(found)}")
     shuffled = [curves[n] for n in np.random.default_rng(seed).permutation(len(curves))]
     cut = len(curves) // 5
     held_out, library = (
