@@ -91,6 +91,24 @@ def tpe_deficit(traces: dict[str, np.ndarray]) -> str:
     )
 
 
+def by_kind(traces: dict[str, np.ndarray], names: list[str]) -> str:
+    """`auto` beside the peers alone, on all problems and on each kind."""
+    ranks = rankdata([traces[tuner][..., -1] for tuner in ("auto", *PEERS)], axis=0).mean(axis=2)
+    shares, needed = wins(traces["auto"], traces["optuna gp"]), trials_needed(traces["auto"], traces)
+    kinds = np.array([name.split()[0] for name in names])
+    rows = [["Target", "best", "", "67%", "40"]]
+    for kind in ["all", *dict.fromkeys(kinds)]:
+        chosen = (kinds == kind) | (kind == "all")
+        ours, *theirs = ranks[:, chosen].mean(axis=1)
+        best = f"{min(theirs):.2f}, {PEERS[np.argmin(theirs)]}"
+        rows.append(
+            [kind, f"{ours:.2f}", best, f"{shares[chosen].mean():.0%}", _count(np.median(needed[chosen]))]
+        )
+    return table(
+        ["Problems", "Mean rank of 7", "Best peer's", "Wins against Optuna GP", "Trials needed"], rows
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--development", action="store_true", help="print results on the development set")
@@ -111,6 +129,7 @@ def main() -> None:
         "quality": "\n\n".join(
             [f"{len(names)} problems, {options.seeds} seeds; {peers}.", summary(traces), tpe_deficit(traces)]
         ),
+        "kinds": by_kind(traces, names),
         "problems": by_problem(traces, names),
     }
     for section, text in sections.items():

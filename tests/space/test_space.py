@@ -138,3 +138,9 @@ def test_a_mistaken_constraint_is_not_ignored():
         ft.Space({"n": ft.Int(1, 2)}, lambda config: config["m"] > 1).allows({"n": 1})
     with pytest.raises(ft.UsageError, match="return True"):
         ft.Space({"n": ft.Int(1, 2)}, lambda config: config["n"] - 2).allows({"n": 1})
+
+
+@pytest.mark.filterwarnings("error")
+def test_check_keeps_single_precision_and_huge_whole_numbers_exact():
+    space = ft.Space({"x": ft.Float(0, 1), "n": ft.Int(0, 2**63)})
+    assert repr(space.check({"x": np.float32(0.5), "n": 2**62 + 1})) == repr({"x": 0.5, "n": 2**62 + 1})

@@ -26,7 +26,9 @@ _TAIL = 1e-6  # a normal parameter is cut off where this much mass is left: 4.75
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e300  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return abs(value if isinstance(value, int) else float(value)) < 1e300
 
 
 def _decimal(number: float) -> Decimal:
