@@ -8,37 +8,33 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_MODULES = ("samplers", 
-    "schedules",
-    "stoppers",
-)
+_MODULES = ("samplers", "schedules", "stoppers")
 _HOMES = {
-    "forecast": "forecasting.answers.future",
+    "Policy": "control.policy",
+    "UsageError": "errors",
     "Future": "forecasting.answers.future",
+    "forecast": "forecasting.answers.future",
     "PretrainedForecaster": "forecasting.pretrained.model",
+    "SeriesData": "forecasting.series",
+    "SeriesForecaster": "forecasting.series",
+    "learn": "learning.api",
+    "Learned": "learning.recipes",
+    "write_pool": "logs.pool",
     "read_log": "logs.reading",
     "read_logs": "logs.reading",
-    "write_pool": "logs.pool",
+    "Curve": "records.curve",
+    "State": "records.trial",
+    "Trial": "records.trial",
+    "Run": "run",
     "Choice": "space",
     "Float": "space",
     "Int": "space",
     "LogNormal": "space",
     "Normal": "space",
     "Space": "space",
-    "Curve": "records.curve",
-    "SeriesForecaster": "forecasting.series",
-    "SeriesData": "forecasting.series",
-    "Learned": "learning.recipes",
-    "Policy": "control.policy",
-    "learn": "learning.api",
-    "Run": "run",
-    "State": "records.trial",
-    "Study": "study",
-    "Trial": "records.trial",
-    "UsageError": "errors",
-    "PretrainedForecaster": "forecasting.pretrained.model",
-    "load_task": "tasks",
     "steer": "steering",
+    "Study": "study",
+    "load_task": "tasks",
 }
 __all__ = [*_HOMES, *_MODULES]
 
