@@ -144,3 +144,30 @@ def test_a_mistaken_constraint_is_not_ignored():
 def test_check_keeps_single_precision_and_huge_whole_numbers_exact():
     space = ft.Space({"x": ft.Float(0, 1), "n": ft.Int(0, 2**63)})
     assert repr(space.check({"x": np.float32(0.5), "n": 2**62 + 1})) == repr({"x": 0.5, "n": 2**62 + 1})
+
+
+@pytest.mark.parametrize("parts", range(1, 40))
+def test_a_computed_step_reaches_the_upper_end(parts):
+    parameter = ft.Float(0, 1, step=1 / parts)
+    assert parameter.size == parts + 1
+    assert 1 - 1e-12 < parameter.check(parameter.decode(1.0)) <= 1
+
+
+def test_a_single_precision_end_stays_inside_the_range():
+    assert ft.Float(0, 0.1).check(np.float32(0.1)) == 0.1
+
+
+def test_a_failed_lookup_inside_a_constraint_does_not_switch_it_off():
+    caps = {"widht": 5}
+    space = ft.Space({"width": ft.Int(1, 9)}, lambda config: config["width"] <= caps["width"])
+    with pytest.raises(KeyError, match="width"):
+        space.allows({"width": 9})
+
+
+def test_a_partial_config_meets_the_constraints_once_it_is_complete():
+    space = ft.Space({name: ft.Int(0, 9) for name in "abc"}, lambda config: sum(config.values()) >= 12)
+    config = space.complete({"a": 1})
+    assert config["a"] == 1
+    assert sum(config.values()) >= 12
+    with pytest.raises(ft.UsageError, match="constraints"):
+        ft.Space(space, lambda config: config["a"] > 1).complete({"a": 1})

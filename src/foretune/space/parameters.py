@@ -66,7 +66,9 @@ class Float:
         """How many values there are."""
         if self.step is None:
             return 1 if self.low == self.high else math.inf
-        return int((_decimal(self.high) - _decimal(self.low)) / _decimal(self.step)) + 1
+        steps = (_decimal(self.high) - _decimal(self.low)) / _decimal(self.step)
+        # A computed step, such as 1 / 11, can be rounded up by just enough to lose the last value.
+        return int(steps + Decimal("1e-9") * (self.step != int(self.step))) + 1
 
     @cached_property
     def _axis(self) -> tuple[float, float]:
@@ -81,7 +83,7 @@ class Float:
 
     def at(self, index: int) -> Any:
         """The value `index` steps above `low`, summed in decimal so that three steps of 0.1 are 0.3."""
-        return float(_decimal(self.low) + index * _decimal(self.step or 0))
+        return float(min(_decimal(self.low) + index * _decimal(self.step or 0), _decimal(self.high)))
 
     def decode(self, unit: float) -> Any:
         origin, length = self._axis
@@ -116,7 +118,8 @@ class Float:
         _require(_is_number(value), f"{value!r} is not a finite number")
         _require(self.low <= value <= self.high, f"{value!r} is outside [{self.low}, {self.high}]")
         if self.step is None:
-            return float(value)
+            # NumPy compares a float32 in single precision, so widening it can carry it past an end.
+            return float(min(max(float(value), self.low), self.high))
         index = (_decimal(value) - _decimal(self.low)) / _decimal(self.step)
         _require(abs(index - round(index)) < 1e-6, f"{value!r} is not {self.low} plus steps of {self.step}")
         return self.at(round(index))

@@ -6,7 +6,7 @@ import graphlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,15 @@ def _naming(name: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise type(error)(f"parameter {name!r}: {error}") from None
+
+
+class _AbsentError(KeyError):
+    """A constraint read a name that its config lacks. Any other `KeyError` is a fault in the constraint."""
+
+
+class _Watched(dict[str, Any]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise _AbsentError(name)
 
 
 class Space:
@@ -116,9 +125,9 @@ class Space:
         """Whether every constraint holds. One that reads an inactive parameter does not apply."""
         for constraint in self.constraints:
             try:
-                verdict = constraint(dict(config))
-            except KeyError as error:
-                self._find(error.args[0] if error.args else "")
+                verdict = constraint(_Watched(config))
+            except _AbsentError as error:
+                self._find(error.args[0])
                 continue
             if not isinstance(verdict, bool | np.bool_):
                 raise UsageError(f"a constraint returned {verdict!r}; return True where the config may run")
@@ -147,7 +156,8 @@ class Space:
                 raise UsageError(
                     f"parameter {name!r} applies only when {self.parameters[name].when}; drop it"
                 )
-        if not self.allows(checked):
+        # A constraint such as a sum over all values means nothing until `complete` has filled in the rest.
+        if not missing and not self.allows(checked):
             raise UsageError(f"the config {checked} breaks a constraint of the space; change a value")
         return {name: checked[name] for name in self.names if name in checked}
 
