@@ -196,3 +196,22 @@ def test_auto_leaves_a_basin_that_it_has_worked_out(bench):
         return -math.exp(-near / 0.05) - 1.5 * math.exp(-far / 0.01)
 
     assert all(bench("auto", cube(2), seed).run(two_wells, 95).best < -1.4 for seed in range(2))
+
+
+@pytest.mark.parametrize(
+    ("space", "count"),
+    [
+        ({"x": ft.Float(1, 1 + 2**-50)}, 5),
+        ({"x": ft.Normal(1, 1e-30)}, 1),
+        (
+            {
+                "a": ft.Choice([0, 1]),
+                "b": ft.Choice([0, 1], when={"a": 1}),
+                "never": ft.Float(0, 1, when={"a": 0, "b": 1}),
+            },
+            3,
+        ),
+    ],
+)
+def test_a_grid_ends_when_refining_it_adds_no_cell(bench, space, count):
+    assert len(bench("grid", space).run(lambda config: 0.0, 20).trials) == count

@@ -16,11 +16,13 @@ def _levels(parameter: Parameter, count: int) -> list[Any]:
     if isinstance(parameter, Choice):
         return [parameter.decode((index + 0.5) / parameter.size) for index in range(parameter.size)]
     if isinstance(parameter, Normal):
-        return [parameter.decode(0.025 + 0.95 * (index / (count - 1))) for index in range(count)]
-    if parameter.size <= count:
+        units = [0.025 + 0.95 * (index / (count - 1)) for index in range(count)]
+    elif parameter.size <= count:
         return [parameter.at(index) for index in range(int(parameter.size))]
-    ends = parameter.encode(parameter.decode(0.0)), parameter.encode(parameter.decode(1.0))
-    return list(dict.fromkeys(map(parameter.decode, np.linspace(*ends, count).tolist())))
+    else:
+        ends = parameter.encode(parameter.decode(0.0)), parameter.encode(parameter.decode(1.0))
+        units = np.linspace(*ends, count).tolist()
+    return list(dict.fromkeys(map(parameter.decode, units)))
 
 
 def axes(space: Space, count: int) -> dict[str, list[Any]]:

@@ -1,6 +1,7 @@
 """Samplers that ignore the results: random, scrambled Sobol and grid."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -72,16 +73,19 @@ class Grid(Random):
 
     def _rounds(self, space: Space) -> Iterator[tuple[int, Config]]:
         """Each allowed cell, with the number of trials that it may have had already."""
-        count, repeats, forbidden = self.points or 3, 0, 0
+        count, repeats, forbidden, total = self.points or 3, 0, 0, 0
         while True:
-            values, allowed = axes(space, count), 0
+            values, allowed, before, total = axes(space, count), 0, total, 0
             for config in cells(space, values):
+                total += 1
                 if space.allows(config):
                     allowed, forbidden = allowed + 1, 0
                     yield repeats, config
                 elif (forbidden := forbidden + 1) == _FORBIDDEN_IN_A_ROW:
                     raise UsageError(f"the constraints forbid {forbidden:,} grid cells in a row; use 'sobol'")
-            if self.points is None and any(len(values[n]) < p.size for n, p in space.parameters.items()):
+            # A continuous range stops giving new cells if it is never active, or holds only a few floats.
+            unfinished = [p.size for name, p in space.parameters.items() if len(values[name]) < p.size]
+            if self.points is None and unfinished and (total > before or min(unfinished) < math.inf):
                 count = 2 * count - 1
             elif self.replicates and allowed:
                 repeats += 1
