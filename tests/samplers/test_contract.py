@@ -247,6 +247,7 @@ def test_a_sampler_for_one_objective_refuses_two(name):
         (lambda: ft.samplers.TPE, "propose"),
         (lambda: ft.samplers.TPE(candidates=0), "candidates=0"),
         (lambda: ft.samplers.GP(samples=1.5), "samples=1.5"),
+        (lambda: ft.samplers.TPE(startup=None), "startup=None"),
         (lambda: "gp", "use 'tpe'"),
     ],
 )

@@ -132,9 +132,11 @@ def opening(history: History, size: int, rng: np.random.Generator, spread: float
 
 
 def require_count(sampler: Loop, name: str, least: int) -> None:
-    """Refuse an option that is neither None nor a whole number from `least` up."""
+    """Refuse an option that is neither its default nor a whole number from `least` up."""
     value = getattr(sampler, name)
-    if value is not None and (not isinstance(value, int) or value < least):
+    if value is not getattr(type(sampler), name) and (
+        not isinstance(value, int | np.integer) or value < least
+    ):
         raise UsageError(
             f"{type(sampler).__name__}({name}={value!r}) cannot work; give a whole number from {least} up"
         )
