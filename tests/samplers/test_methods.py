@@ -215,3 +215,10 @@ def test_auto_leaves_a_basin_that_it_has_worked_out(bench):
 )
 def test_a_grid_ends_when_refining_it_adds_no_cell(bench, space, count):
     assert len(bench("grid", space).run(lambda config: 0.0, 20).trials) == count
+
+
+def test_a_tight_constraint_does_not_push_random_search_into_a_corner(bench):
+    space = ft.Space({name: ft.Int(0, 20) for name in "abcdef"}, lambda config: sum(config.values()) == 24)
+    search = bench("random", space).run(lambda config: 0.0, 16)
+    means = np.mean([list(config.values()) for config in search.configs], axis=0)
+    assert means.min() > 1  # each is 4 by symmetry

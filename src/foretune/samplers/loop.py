@@ -3,6 +3,7 @@
 import abc
 import copy
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -20,6 +21,7 @@ from foretune.space import Space
 _SUGGESTIONS = 200
 _NEARBY = 64
 _DRAWS = 20_000
+_SMALL = 2_000  # cells
 _LISTABLE = 1_000_000  # the most cells that are walked in search of one that is left
 
 
@@ -84,18 +86,17 @@ def _anything(history: History, rng: np.random.Generator) -> Iterator[Config]:
     """Random configs, and all those of a finite space unless it is vast."""
     space = history.space
     yield from map(space.decode, rng.random((_NEARBY, len(space))))
+    # The walk starts in a corner, so in a large space it is the last resort.
+    for _ in range(_DRAWS // 1000 if math.prod(history.sizes.tolist()) > _SMALL else 0):
+        yield from map(space.decode, rng.random((1000, len(space))))
+        # Constraints can leave so little room that only the neighbours of earlier trials lie in it.
+        for row in history.best(2, rng):
+            yield from map(space.decode, _nearby(history, history.points[row], rng))
     if history.sizes.max(initial=0) <= _LISTABLE:
         walk = history.cached("cells", lambda: Walk(cells(space, axes(space, _LISTABLE))))
         while walk.current is not None and walk.steps < _LISTABLE:
             yield copy.deepcopy(walk.current)
             walk.advance()
-        if walk.current is None:
-            return
-    # Constraints can leave so little room that only the neighbours of earlier trials lie in it.
-    for _ in range(_DRAWS // 1000):
-        yield from map(space.decode, rng.random((1000, len(space))))
-        for row in history.best(2, rng):
-            yield from map(space.decode, _nearby(history, history.points[row], rng))
 
 
 def _nearby(history: History, point: Floats, rng: np.random.Generator) -> Iterator[Floats]:
