@@ -263,3 +263,14 @@ ft.Study({"x": ft.Float(0, 1)}, sampler="tpe").optimize(lambda run: run.config["
 print("scipy" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "False\n"
+
+
+@learners
+def test_late_trials_fail_less_than_random_ones_when_the_best_lies_past_the_edge(bench, name):
+    def loss(config):
+        return math.nan if config["x"] > 0.75 else bowl(config)
+
+    search = bench(name, SQUARE).run(loss, 64)
+    assert np.mean([config["x"] > 0.75 for config in search.configs[32:]]) < 0.25
+    assert search.best < 0.02
+    assert search.reopened(name).start().config == search.start().config

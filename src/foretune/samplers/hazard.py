@@ -17,19 +17,22 @@ _MEMORY = 512
 _VETOES = 96
 
 
-def is_wary(history: History) -> bool:
-    """Every tenth trial is exempt, so that a region that failed by chance gets another try."""
-    return len(history) % 10 > 0 and history.tiers[-_RECENT:].tolist().count(FAILED) >= _TOO_MANY
+def is_wary(history: History, rows: list[int] | None = None) -> bool:
+    """Going by all trials, or by `rows`. Every tenth is exempt, to give a region that failed another try."""
+    tiers = history.tiers
+    count, recent = (len(tiers), tiers[-_RECENT:]) if rows is None else (len(rows), tiers[rows[-_RECENT:]])
+    return count % 10 > 0 and recent.tolist().count(FAILED) >= _TOO_MANY
 
 
-def _outcomes(history: History) -> tuple[Floats, np.ndarray]:
-    rows = np.flatnonzero((history.tiers <= FAILED) & history.inside)[-_MEMORY:]
-    return history.points[rows], history.tiers[rows] == FAILED
+def _outcomes(history: History, rows: list[int] | None) -> tuple[Floats, np.ndarray]:
+    known = np.flatnonzero((history.tiers <= FAILED) & history.inside) if rows is None else rows
+    latest = np.asarray(known[-_MEMORY:], np.intp)
+    return history.points[latest], history.tiers[latest] == FAILED
 
 
-def safe_box(history: History) -> Floats:
+def safe_box(history: History, rows: list[int] | None = None) -> Floats:
     """The unit cube, less each end of an axis where all trials failed, more than chance explains."""
-    points, failed = _outcomes(history)
+    points, failed = _outcomes(history, rows)
     box = np.repeat([[0.0], [1.0]], len(history.space), axis=1)
     if failed.all():
         return box
@@ -40,16 +43,30 @@ def safe_box(history: History) -> Floats:
     return np.where(closed, ends, box)
 
 
+def _is_nearer_success(history: History, point: Floats, points: Floats, failed: np.ndarray) -> bool:
+    gaps = np.abs(np.nan_to_num(points - point))
+    distances = np.where(history.is_choice, gaps >= 0.5 / history.sizes, gaps**2).sum(axis=1)
+    return bool(distances[failed].min() > distances[~failed].min())
+
+
+def is_shunned(history: History, point: Floats, rows: list[int]) -> bool:
+    """Whether the results in `rows` warn against `point`, for a method that cannot take another instead."""
+    if not is_wary(history, rows):
+        return False
+    points, failed = _outcomes(history, rows)
+    low, high = safe_box(history, rows)
+    beyond = ~history.is_choice & ((point < low) | (point > high))
+    return not failed.all() and (beyond.any() or not _is_nearer_success(history, point, points, failed))
+
+
 def screened(history: History, suggestions: Iterable[Floats]) -> Iterator[Floats]:
     """The suggestions, pulled into the safe box; those that lie nearest to a failure are put off."""
-    points, failed = _outcomes(history)
+    points, failed = _outcomes(history, None)
     low, high = safe_box(history)
     suggestions = (np.where(history.is_choice, point, point.clip(low, high)) for point in suggestions)
     put_off = []
     for point in itertools.islice(suggestions, _VETOES if 0 < failed.sum() < len(failed) else 0):
-        gaps = np.abs(np.nan_to_num(points - point))
-        distances = np.where(history.is_choice, gaps >= 0.5 / history.sizes, gaps**2).sum(axis=1)
-        if distances[failed].min() > distances[~failed].min():
+        if _is_nearer_success(history, point, points, failed):
             yield point
         else:
             put_off.append(point)

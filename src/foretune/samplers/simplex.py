@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from foretune.records.curve import Floats
+from foretune.samplers.hazard import is_shunned
 from foretune.samplers.history import FAILED, PENDING, History, Standing
 from foretune.samplers.loop import Loop, middle
 
@@ -67,7 +68,9 @@ class _Lane:
     def __init__(self, start: Floats, history: History, rng: np.random.Generator) -> None:
         self._descents = _restarts(start, history.sizes, rng)
         self._point = next(self._descents)
-        self._latest, self._idle = -1, 0
+        # The rising rows that the lane has read. It judges hazards by these alone, so that a replay agrees.
+        self._rows: list[int] = []
+        self._idle = 0
 
     def wanted(self, history: History) -> Floats | None:
         """The next point to try, or None if the lane is waiting or has ended."""
@@ -75,12 +78,13 @@ class _Lane:
             config = history.space.decode(self._point)
             rows = history.rows.get(history.key(config), [])
             row = next((row for row in rows if history.standing(row)[0] < PENDING), -1)
-            allowed = history.space.allows(config)
+            allowed = history.space.allows(config) and not is_shunned(history, self._point, self._rows)
             if allowed and row < 0:
                 return None if rows else self._point
-            self._latest, self._idle = (
-                (row, 0) if allowed and row > self._latest else (self._latest, self._idle + 1)
-            )
+            self._idle += 1
+            if allowed and row > max(self._rows[-1:], default=-1):
+                self._rows.append(row)
+                self._idle = 0
             self._point = self._descents.send(history.standing(row) if allowed else _FORBIDDEN)
         return None
 
@@ -90,7 +94,7 @@ class NelderMead(Loop):
     """A local search from the middle, or the best earlier trial. A choice is an axis, in listed order."""
 
     several_objectives = False
-    avoids_failures = False  # a descent needs the very point that it asks for
+    avoids_failures = False  # a descent needs the very point that it asks for, or a refusal: see `_Lane`
 
     def suggest(self, history: History, rng: np.random.Generator) -> Iterator[Floats]:
         start = middle(history)
