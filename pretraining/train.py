@@ -19,30 +19,43 @@ from foretune.forecasting.pretrained.examples import Family, Library
 from foretune.forecasting.pretrained.model import PretrainedForecaster
 from foretune.forecasting.pretrained.network import Network, Size
 from foretune.forecasting.pretrained.training import held_out_loss, mixed_loss
+from foretune.records.curve import Curve
 from pretraining import corpus
 
-# Shares of the real examples. Within a collection, tasks share alike, but for the favoured ones.
-COLLECTIONS = {"zoo": 0.52, "algoperf": 0.2, "deepobs": 0.09, "taskset": 0.08, "llama": 0.11}
+# Shares of the real examples. Within a group, every task has the same share. AlgoPerf's ImageNet runs are a
+# group of their own: they are the only long, strongly regularised ones, which many users' runs resemble.
+GROUPS = {"zoo": 0.4, "imagenet": 0.27, "algoperf": 0.1, "deepobs": 0.07, "taskset": 0.06, "llama": 0.1}
 METRICS = {"val_loss": 0.55, "train_loss": 0.23, "val_accuracy": 0.18, "train_accuracy": 0.04}
-# ImageNet runs are the only long, strongly regularised ones, which many users' runs resemble.
-FAVOURED, FAVOUR = "imagenet", 3
 CHECKPOINT_SECONDS = 60
 
 
+def as_augmented(curve: Curve, rng: np.random.Generator) -> Curve:
+    """The run as most vision code would log it, or else with its validation metrics alone.
+
+    AlgoPerf measures the training loss on clean images. A mean over mixed-up batches is smooth, and stays far
+    above the validation loss. A model that has seen only the first kind learns to know such runs by it.
+    """
+    metrics = {name: cells for name, cells in curve.metrics.items() if name.startswith("val")}
+    if "val_loss" in metrics and rng.random() < 0.7:
+        loss = metrics["val_loss"].filled(np.nan)
+        lag = rng.integers(1, 6)
+        smooth = np.convolve(np.pad(loss, (lag, 0), "edge"), np.ones(lag + 1) / (lag + 1), "valid")
+        metrics["train_loss"] = smooth + rng.uniform(0.1, 0.42) * (loss[0] - smooth)
+    return Curve(curve.steps, metrics, curve.controls)
+
+
 def library_of(records: Sequence[corpus.Record], device: str) -> Library:
-    tasks = defaultdict(list)
+    tasks, rng = defaultdict(list), np.random.default_rng(0)
     for record in records:
-        tasks[record.collection, record.task].append(record.curve)
-    weights = {key: FAVOUR if FAVOURED in key[1] else 1 for key in tasks}
-    totals = Counter(collection for (collection, _), weight in weights.items() for _ in range(weight))
+        group = "imagenet" if "imagenet" in record.task else record.collection
+        tasks[group, record.task].append(record.curve)
+        if group == "imagenet":
+            tasks[group, f"{record.task}, augmented"].append(as_augmented(record.curve, rng))
+    sizes = Counter(group for group, _ in tasks)
     return Library(
         [
-            Family(
-                curves,
-                metric,
-                COLLECTIONS[collection] * weights[collection, task] / totals[collection] * share,
-            )
-            for (collection, task), curves in tasks.items()
+            Family(curves, metric, GROUPS[group] / sizes[group] * share)
+            for (group, _), curves in tasks.items()
             for metric, share in METRICS.items()
         ],
         device,
@@ -64,10 +77,11 @@ def options() -> argparse.Namespace:
     parser.add_argument("--rate", type=float, default=1e-3)
     parser.add_argument("--real-share", type=float, default=0.4)
     parser.add_argument(
-        "--widening", type=float, default=1.0, help="of the intervals; choose it on dev tasks"
+        "--widening", type=float, default=1.25, help="of the intervals; choose it on dev tasks"
     )
     parser.add_argument("--size", type=int, nargs=3, default=[], metavar=("LAYERS", "WIDTH", "HEADS"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--float32", action="store_true", help="for a processor that lacks bfloat16")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
@@ -86,7 +100,8 @@ def main() -> None:
         args.device
     )
     dice = Dice.seeded(args.seed + round(spent), args.device)
-    loss = mixed_loss(network, library_of(read(args.corpora), args.device), dice, args.batch, args.real_share)
+    library = library_of(read(args.corpora), args.device)
+    loss = mixed_loss(network, library, dice, args.batch, args.real_share, half=not args.float32)
     dev = read(args.dev)
     checks = {
         name: held_out_loss(

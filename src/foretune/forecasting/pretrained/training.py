@@ -38,7 +38,7 @@ def batches(
 
 
 def mixed_loss(
-    network: Network, library: Library, dice: Dice, size: int, real_share: float
+    network: Network, library: Library, dice: Dice, size: int, real_share: float, half: bool = False
 ) -> Callable[[int], Tensor]:
     """The loss for `train`. Every third batch has context runs, and is then far longer."""
     alone, beside = (batches(library, dice, size, real_share, with_context) for with_context in (False, True))
@@ -46,7 +46,7 @@ def mixed_loss(
 
     def loss(update: int) -> Tensor:
         examples = next(next(sources))
-        with torch.autocast(dice.device.type, torch.bfloat16, enabled=dice.device.type == "cuda"):
+        with torch.autocast(dice.device.type, torch.bfloat16, enabled=half):
             return network.loss(*examples, dice.generator)
 
     return loss
