@@ -105,3 +105,22 @@ def test_mistakes_are_named_and_leave_no_folder(tmp_path, monkeypatch, arguments
     with pytest.raises(ft.UsageError, match=complaint):
         CliRunner().invoke(app, ["learn", *arguments.split()], catch_exceptions=False)
     assert not list(tmp_path.glob("foretune-*"))
+
+
+def test_another_file_never_gets_this_ones_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("first_job", "second_job"):
+        (tmp_path / f"{name}.py").write_text(SCRIPT.replace("run.number == 9", "False"))
+
+    def learn(file, *options):
+        common = ["--minimize", "<b>$loss_{$", "--runs", "8", "--method", "ppo"]
+        return CliRunner().invoke(app, ["learn", file, *common, *options])
+
+    assert learn("first_job.py").exit_code == 0
+    (store,) = tmp_path.glob("foretune-*/runs.db")
+    assert "first_job.py" in str(learn("second_job.py", "--store", str(store)).exception)
+    with (tmp_path / "first_job.py").open("a") as file:
+        file.write("# edited\n")
+    assert learn("first_job.py").exit_code == 0
+    assert len((tmp_path / "finished").read_text()) == 16

@@ -211,3 +211,33 @@ def test_a_whole_batch_of_failures_does_not_end_the_search():
     learned = learn(train, runs=36, method="simple", store=":memory:")
     assert learned.spent["round 1"] > 5
     assert learned.picked == "best plain schedule"
+
+
+@pytest.mark.parametrize("breaks_at", [4, 30])
+def test_a_function_that_breaks_midway_keeps_its_budget(tmp_path, breaks_at):
+    calls = []
+
+    def breaking(run):
+        calls.append(run.number)
+        if len(calls) > breaks_at:
+            raise OSError("the disk is full")
+        bowl(run)
+
+    # With 30 calls made, only the final race is left.
+    with pytest.raises(ft.UsageError, match="the disk is full"):
+        learn(breaking, runs=32 if breaks_at == 4 else 34, store=tmp_path / "a.db")
+    assert len(calls) <= breaks_at + 9
+    learned = learn(runs=32 if breaks_at == 4 else 34, store=tmp_path / "a.db")
+    assert all(trial.state == "complete" for trial in learned.final["best plain schedule"])
+
+
+def test_a_search_in_which_all_diverged_begins_again(tmp_path):
+    with pytest.raises(ft.UsageError, match="diverged or failed"):
+        learn(
+            lambda run: run.report(val_loss=run.controls["lr"] * math.nan, step=10), store=tmp_path / "a.db"
+        )
+    assert sum(learn(store=tmp_path / "a.db").spent.values()) == 8
+
+
+def test_the_last_report_counts_and_not_the_returned_number():
+    assert learn(lambda run: bowl(run) or 3.0, store=":memory:").config == learn(store=":memory:").config

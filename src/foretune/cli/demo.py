@@ -30,7 +30,7 @@ def demo(
 
     with stages(announce=True) as progress:
         options = job.Options(out, None, runs, None, seed, "simple", False, 1, progress)
-        summary = job.run_task(load_task("mnist1d"), options)
+        summary = job.run_task(load_task("mnist1d"), None, options)
     if as_json:
         print_json(summary)
         return

@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from enum import StrEnum
@@ -79,6 +80,7 @@ def learn(
             raise UsageError(f"--{option} does not apply to {target}: leave it out")
     words = [Path(target).name, size, steps, "paper" if paper else None, method, runs, f"seed{seed}"]
     words += [] if check is None else [f"check{check}"]
+    words += [_fingerprint(_source(target)[0] if is_function else data)]
     out = out or Path("foretune-" + re.sub(r"\W+", "-", "-".join(str(word) for word in words if word)))
 
     # What the user's code prints must not spoil the JSON.
@@ -90,17 +92,30 @@ def learn(
         else:
             holdout = builtin.PAPER_HOLDOUT if paper else None
             task = load_task(target, size or "small", data, device, holdout=holdout, steps=steps)
-            summary = job.run_task(task, options)
+            summary = job.run_task(task, data, options)
     (print_json if as_json else print_summary)(summary)
+
+
+def _source(target: str) -> tuple[Path, str]:
+    file, name = (target, "train") if target.endswith(".py") else target.rsplit(":", 1)
+    if not (Path(file).is_file() and file.endswith(".py")):
+        raise UsageError(f"there is no Python file {file}: give a function as file.py:train")
+    return Path(file), name
+
+
+def _fingerprint(path: Path | None) -> str | None:
+    """Other data, another file or an edited one gets its own folder, and so never another job's runs."""
+    if path is None:
+        return None
+    content = path.read_bytes() if path.is_file() else b""
+    return f"{zlib.crc32(bytes(path.resolve()) + content):08x}"
 
 
 def _load(
     target: str, steps: int | None, minimize: str | None, maximize: str | None
 ) -> tuple[Any, dict[str, Any]]:
-    file, name = (target, "train") if target.endswith(".py") else target.rsplit(":", 1)
-    path = Path(file).resolve()
-    if not (path.is_file() and path.suffix == ".py"):
-        raise UsageError(f"there is no Python file {file}: give a function as file.py:train")
+    file, name = _source(target)
+    path = file.resolve()
     sys.path.insert(0, str(path.parent))  # as when the file is run; workers import it from there too
     try:
         names = vars(importlib.import_module(path.stem))
@@ -127,7 +142,7 @@ def _load(
         )
     if (problem["minimize"] is None) == (problem["maximize"] is None):
         raise UsageError("name one reported metric to aim at, with --minimize or --maximize")
-    return names[name], problem
+    return names[name], problem | {"job": f"{path.parent.name}/{path.name}:{name}"}
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from foretune.control.actions import Control
 from foretune.errors import UsageError
 from foretune.learning.budget import FEWEST_RUNS
 from foretune.learning.recipes import Learned, default_recipe, paper_recipe
-from foretune.learning.runs import Progress, RealRuns, flaw
+from foretune.learning.runs import Progress, RealRuns, flaw, own_trials
 from foretune.records.trial import State
 from foretune.run import Run
 from foretune.space import Parameter, Space
@@ -95,9 +95,8 @@ def _paper_start(space: Space, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _pin(study: Study, settings: Mapping[str, Any]) -> None:
     """Stored runs only fit the recipe that made them. A search that never got going begins again."""
-    before, trials = study.metadata.get("learn"), study.trials
-    own = [trial for trial in trials[study.metadata.get("first trial", 0) :] if "stage" in trial.tags]
-    sound = [t for t in own if t.state in (State.COMPLETE, State.DIVERGED) and not flaw(study, t)]
+    before = study.metadata.get("learn")
+    sound = [t for t in own_trials(study) if t.state is not State.FAILED and not flaw(study, t)]
     if before == settings and sound:
         log.warning(
             f"going on from the {len(sound)} runs in {study.store}; other training needs another store"
@@ -110,4 +109,4 @@ def _pin(study: Study, settings: Mapping[str, Any]) -> None:
             f"{study.store} holds a search with {f'another {key}' if key == 'space' else change}: "
             "pass the same, or use another store"
         )
-    study.annotate(**{"learn": settings, "first trial": len(trials)})
+    study.annotate(**{"learn": settings, "first trial": len(study.trials)})

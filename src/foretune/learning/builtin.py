@@ -15,7 +15,7 @@ HUMAN, TEST_METRIC = "human", "test_accuracy"
 PAPER_HOLDOUT = 0.05
 
 
-def learn_task(task: Task, *, paper: bool = False, **options: Any) -> Learned:
+def learn_task(task: Task, *, paper: bool = False, data: str | None = None, **options: Any) -> Learned:
     return learn(
         task.train,
         task.space,
@@ -24,7 +24,7 @@ def learn_task(task: Task, *, paper: bool = False, **options: Any) -> Learned:
         population=task.train_population,
         paper=paper,
         start=task.start if paper else None,
-        job=f"{task.name} at the {task.size} size",
+        job=f"{task.name} at the {task.size} size" + (f" from {data}" if data else ""),
         **options,
     )
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from foretune.control import policy
 from foretune.errors import UsageError
+from foretune.forecasting import files
 from foretune.learning import builtin
 from foretune.learning.api import learn
 from foretune.learning.budget import FEWEST_RUNS
@@ -41,14 +43,15 @@ class Options:
                 f"--runs {self.runs} leaves {max(left, 0)} runs to learn from, and that takes {FEWEST_RUNS}: "
                 f"raise it{', or lower --check' if seeds else ''}"
             )
+        files.check_writable(self.out / "policy", kind=policy.KIND, version=policy.FORMAT)
         self.out.mkdir(parents=True, exist_ok=True)
         passed = {name: getattr(self, name) for name in ("seed", "method", "paper", "workers", "progress")}
         return seeds, passed | {"runs": left, "store": self.store or self.out / "runs.db"}
 
 
-def run_task(task: Task, options: Options) -> dict[str, Any]:
+def run_task(task: Task, data: Path | None, options: Options) -> dict[str, Any]:
     seeds, arguments = options.split(2 if options.paper else 3)
-    learned = builtin.learn_task(task, **arguments)
+    learned = builtin.learn_task(task, data=data.resolve().name if data else None, **arguments)
     runs = builtin.tested_runs(task, learned.study, workers=options.workers, progress=options.progress)
     comparison = _compare(learned, runs, {builtin.HUMAN: builtin.human(task)}, builtin.TEST_METRIC, seeds)
     return _write(options.out, task.name, learned, comparison)
@@ -57,7 +60,7 @@ def run_task(task: Task, options: Options) -> dict[str, Any]:
 def run_function(
     title: str, train: Callable[[Run], Any], problem: Mapping[str, Any], options: Options
 ) -> dict[str, Any]:
-    """`problem` holds the space, the steps and the objective, as `learn` takes them."""
+    """`problem` holds the space, the steps, the objective and the job's label, as `learn` takes them."""
     seeds, arguments = options.split(2)
     learned = learn(train, **problem, **arguments)
     runs = RealRuns(learned.study, train, None, options.workers, options.progress)
@@ -72,7 +75,7 @@ def _compare(
 ) -> Comparison:
     if not seeds:
         return Comparison(learned.final, learned.policy.objective.name, fresh=False)
-    entries = {name: Request(learned.config, policy) for name, policy in learned.candidates.items()}
+    entries = {name: Request(learned.config, one) for name, one in learned.candidates.items()}
     return Comparison(race(runs, "check", {**entries, **baselines}, seeds), metric, fresh=True)
 
 

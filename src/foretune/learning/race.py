@@ -19,6 +19,8 @@ def race(runs: RealRuns, stage: str, entries: Mapping[str, Request], seeds: int)
     """Each entry's runs, all on the same new seeds."""
     requests = [replace(entry, seed=seed) for seed in runs.seeds(stage, seeds) for entry in entries.values()]
     trials = runs.get(stage, requests)
+    if trials and all(trial.state is State.FAILED for trial in trials):
+        runs.stop_if_broken(trials)
     return {name: trials[place :: len(entries)] for place, name in enumerate(entries)}
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +13,10 @@ from foretune.learning.budget import divide
 from foretune.learning.corpus import frame_of, kind_of
 from foretune.learning.race import loss_of, race, winner
 from foretune.learning.rounds import Learner, Round
-from foretune.learning.runs import RealRuns, Request
+from foretune.learning.runs import RealRuns, Request, own_trials
 from foretune.records.trial import Config, State, Trial
 from foretune.schedules import Constant
+from foretune.study.dispatch import SpaceUsedUpError, log
 from foretune.study.study import Study
 
 PLAIN, LEARNED = "best plain schedule", "learned policy"
@@ -40,8 +42,7 @@ class Learned:
     @property
     def spent(self) -> dict[str, int]:
         """The real runs of each stage that have ended."""
-        ended = (t for t in self.study.trials if "stage" in t.tags and t.state is not State.INTERRUPTED)
-        return dict(Counter(trial.tags["stage"] for trial in ended))
+        return dict(Counter(trial.tags["stage"] for trial in own_trials(self.study)))
 
 
 def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
@@ -54,7 +55,7 @@ def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
     spread = _spread_out(study, min(budget.search // 3, 4 * len(study.space) + 8))
     searched = runs.get("survey", [Request(config, seed=seed) for config in spread])
     searched += runs.get("search", [Request(seed=seed)] * (budget.search - len(spread)))
-    ranked = sorted(_complete(searched), key=lambda trial: loss_of(trial, objective))
+    ranked = sorted(_complete(study, searched), key=lambda trial: loss_of(trial, objective))
     leaders = {str(trial.number): trial for trial in ranked[: budget.heat[0]]}
     heat = race(
         runs, "heat", {name: Request(trial.config) for name, trial in leaders.items()}, budget.heat[1]
@@ -92,11 +93,16 @@ def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, An
     study = runs.study
     # One run at constant controls shows when the function reports, and what. If it goes bad, try others.
     requests = [Request(dict(start), Constant())]
-    while (pilots := runs.get("pilot", requests))[-1].state is not State.COMPLETE and len(
-        requests
-    ) < total // 2:
-        requests.append(Request(None, Constant()))
-    pilot = _complete(pilots)[0]
+    while (pilots := runs.get("pilot", requests))[-1].state is not State.COMPLETE:
+        if len(requests) >= total // 2:
+            break
+        once_more = (
+            len(pilots) == 1 and pilots[0].state is State.FAILED
+        )  # an error may be no fault of the values
+        requests.append(Request(dict(start) if once_more else None, Constant()))
+    pilot = _complete(study, pilots)[0]
+    if pilot.config != start:
+        log.warning(f"the run from {dict(start)} went bad ({pilots[0].reason}); starting from {pilot.config}")
 
     budget = divide(total - len(pilots), method, paper=True)
     learner = Learner(runs, pilot.config, Policy(frame_of(study, pilot, decays=False)), [pilot])
@@ -110,12 +116,16 @@ def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, An
 
 def _spread_out(study: Study, count: int) -> list[Config]:
     sobol = Study(study.space, sampler="sobol", seed=study.seed)
-    return [trial.config for trial in sobol.optimize(lambda run: 0.0, count).trials]
+    with suppress(SpaceUsedUpError):
+        for _ in range(count):
+            sobol.tell(sobol.ask(), 0.0)
+    return [trial.config for trial in sobol.trials]
 
 
-def _complete(trials: Sequence[Trial]) -> list[Trial]:
+def _complete(study: Study, trials: Sequence[Trial]) -> list[Trial]:
     if complete := [trial for trial in trials if trial.state is State.COMPLETE]:
         return complete
+    study.annotate(**{"first trial": len(study.trials)})  # the next call begins again
     raise UsageError(
         f"all of the first {len(trials)} runs diverged or failed (the last: {trials[-1].reason}): "
         "mend the function or narrow the space, and call again"

@@ -1,8 +1,10 @@
 """Real runs by name: a run that the study already holds is never made again."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from foretune.errors import UsageError
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Config, State, Trial
-from foretune.run import Run
+from foretune.run import Run, as_number
 from foretune.study.dispatch import SpaceUsedUpError
 from foretune.study.study import Study
 
@@ -21,6 +23,23 @@ Progress = Callable[[str, int, int], None]
 _POPULATION = 32
 _SAMPLED_TOGETHER = 8  # a sampler does best when it sees each result before it proposes again
 _ENDED = (State.COMPLETE, State.DIVERGED, State.FAILED)
+_STREAK = 6  # failures in a row that look like a broken function and not like bad settings
+
+
+class _StreakError(UsageError):
+    """Leaves a batch early."""
+
+
+def own_trials(study: Study) -> list[Trial]:
+    """The ended trials of the search in hand, without those that it has set aside."""
+    metadata = study.metadata
+    return [
+        trial
+        for trial in study.trials[metadata.get("first trial", 0) :]
+        if "stage" in trial.tags
+        and trial.state in _ENDED
+        and trial.number not in metadata.get("set aside", ())
+    ]
 
 
 @dataclass(frozen=True)
@@ -54,11 +73,9 @@ class RealRuns:
 
     def get(self, stage: str, requests: Sequence[Request]) -> list[Trial]:
         """A trial for each request, in order. There are fewer only if the sampler has used the space up."""
-        ended = {
-            trial.tags["index"]: trial
-            for trial in self.study.trials[self.study.metadata.get("first trial", 0) :]
-            if trial.tags.get("stage") == stage and trial.state in _ENDED
-        }
+        ended = {t.tags["index"]: t for t in own_trials(self.study) if t.tags["stage"] == stage}
+        streak: list[Trial] = []
+        watching = True
 
         def keep(trial: Trial) -> None:
             if trial.state in _ENDED:
@@ -66,10 +83,16 @@ class RealRuns:
                 self.progress(stage, len(ended), len(requests))
             if trial.state is State.COMPLETE:
                 self._completed.add(trial.number)
+            if trial.state is not State.FAILED:
+                streak.clear()
+            elif self._completed or self.study.best:  # before any success, the study has its own guard
+                streak.append(trial)
+            if len(streak) == _STREAK and watching:
+                raise _StreakError
             if complaint := flaw(self.study, trial):
                 raise UsageError(f"trial {trial.number} {complaint}")
 
-        for _ in range(3):  # a run whose worker dies is asked for again
+        for _ in range(4):  # a run that is cut short, as when its worker dies, is asked for again
             asks = [
                 vars(request) | {"tags": {"stage": stage, "index": index}}
                 for index, request in enumerate(requests)
@@ -77,18 +100,41 @@ class RealRuns:
             ]
             if asks:
                 self.progress(stage, len(ended), len(requests))
-                self._make(asks, keep)
+                try:
+                    self._make(asks, keep)
+                except _StreakError:
+                    self.stop_if_broken(streak)
+                    watching = False
         if any(index not in ended and request.config for index, request in enumerate(requests)):
             raise UsageError(
-                f"a run of '{stage}' lost its worker three times: look for a crash or a lack of memory"
+                f"a run of '{stage}' keeps losing its worker: look for a crash or a lack of memory"
             )
         return [ended[index] for index in range(len(requests)) if index in ended]
+
+    def stop_if_broken(self, failed: Sequence[Trial]) -> None:
+        """After runs that all raised, repeat one that worked. If that raises too, the function has broken.
+
+        The failures are then set aside, so that a full disk or a lost GPU does not burn the budget.
+        """
+        sound = [trial for trial in own_trials(self.study) if trial.state is State.COMPLETE]
+        if not sound:
+            return
+        run = self.study.ask(sound[0].config, seed=sound[0].seed, tags={"repeats": sound[0].number})
+        self.study.execute_all(self.train, [run], proven=True)
+        if self.study.trials[-1].state is State.FAILED:
+            aside = [*self.study.metadata.get("set aside", []), *(trial.number for trial in failed)]
+            self.study.annotate(**{"set aside": aside})
+            raise UsageError(
+                f"the last {len(failed)} runs failed, as does one that worked before ({failed[-1].reason}): "
+                f"they spent no budget, so mend the cause and go on with the store {self.study.store}"
+            )
 
     def _make(self, asks: list[dict[str, Any]], keep: Callable[[Trial], None]) -> None:
         asked = self._asked(asks)
         if self.population is None or self.workers > 1:
+            train = partial(_by_last_report, self.train, self.study.objectives[0].name)
             self.study.execute_all(
-                self.train, asked, workers=self.workers, callback=keep, proven=bool(self._completed)
+                train, asked, workers=self.workers, callback=keep, proven=bool(self._completed)
             )
             return
         while runs := list(islice(asked, _POPULATION if asks[0]["config"] else _SAMPLED_TOGETHER)):
@@ -106,6 +152,14 @@ class RealRuns:
             yield from (self.study.ask(**arguments) for arguments in asks)
         except SpaceUsedUpError:
             return
+
+
+def _by_last_report(train: Callable[[Run], Any], objective: str, run: Run) -> Any:
+    """A policy aims at the last report, so a finite number that the function returns must not replace it."""
+    returned = train(run)
+    number = as_number(returned)
+    diverged = number is not None and not math.isfinite(number)
+    return returned if diverged or run.curve.last(objective) is None else None
 
 
 def flaw(study: Study, trial: Trial) -> str | None:
