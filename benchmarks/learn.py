@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import stats
 
 import foretune as ft
 from benchmarks.harness import WORK, load_results, run_cached, table, write_section
@@ -99,12 +100,10 @@ def search_and_test(
     }
 
 
-def nested_interval(values: np.ndarray) -> tuple[float, float]:
-    """A 90% bootstrap interval of the mean of (searches, seeds), which resamples both."""
-    generator, (searches, seeds) = np.random.default_rng(0), values.shape
-    rows = generator.integers(searches, size=(10_000, searches, 1))
-    means = values[rows, generator.integers(seeds, size=(10_000, searches, seeds))].mean((1, 2))
-    return tuple(np.quantile(means, [0.05, 0.95]))
+def over_searches(values: np.ndarray) -> tuple[float, float]:
+    """Student's 90% interval of the mean of (searches, seeds). A bootstrap of three would be too narrow."""
+    means = values.mean(1)
+    return stats.t.interval(0.9, len(means) - 1, means.mean(), stats.sem(means))
 
 
 def summarise(results: dict[tuple[str, int], dict]) -> str:
@@ -117,7 +116,7 @@ def summarise(results: dict[tuple[str, int], dict]) -> str:
         (
             ROWS[row][0],
             f"{cells.mean():.2f}",
-            "{:.2f} to {:.2f}".format(*nested_interval(cells)),
+            "{:.2f} to {:.2f}".format(*over_searches(cells)),
             ", ".join(f"{mean:.2f}" for mean in cells.mean(1)),
         )
         for row, cells in scores.items()
@@ -131,7 +130,7 @@ def summarise(results: dict[tuple[str, int], dict]) -> str:
         (
             title,
             f"{cells.mean():+.1f}",
-            "{:+.1f} to {:+.1f}".format(*nested_interval(cells)),
+            "{:+.1f} to {:+.1f}".format(*over_searches(cells)),
             f"{cells.mean(1).min():+.1f}",
         )
         for title, cells in gains.items()
