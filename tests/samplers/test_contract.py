@@ -274,3 +274,13 @@ def test_late_trials_fail_less_than_random_ones_when_the_best_lies_past_the_edge
     assert np.mean([config["x"] > 0.75 for config in search.configs[32:]]) < 0.25
     assert search.best < 0.02
     assert search.reopened(name).start().config == search.start().config
+
+
+@models
+def test_late_trials_avoid_a_failing_band_around_the_best_value(bench, name):
+    def loss(config):
+        return math.nan if 0.25 < config["x"] < 0.5 else (config["x"] - 0.37) ** 2 + (config["y"] - 0.4) ** 2
+
+    search = bench(name, SQUARE).run(loss, 80)
+    assert np.mean([0.25 < config["x"] < 0.5 for config in search.configs[40:]]) < 0.25
+    assert search.best < 0.02

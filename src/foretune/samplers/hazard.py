@@ -40,7 +40,19 @@ def safe_box(history: History, rows: list[int] | None = None) -> Floats:
     ends = np.array([np.fmin.reduce(ran), np.fmax.reduce(ran)])
     beyond = np.array([(points < ends[0]).sum(axis=0), (points > ends[1]).sum(axis=0)])
     closed = (beyond >= 2) & (failed.mean() ** beyond < 0.05) & ~history.is_choice & (ends[0] < ends[1])
-    return np.where(closed, ends, box)
+    box = np.where(closed, ends, box)
+    # A band of failures between successes closes the axis too, on the far side from the best trial.
+    known = np.flatnonzero((history.tiers < FAILED) & history.inside) if rows is None else np.array(rows)
+    best = history.points[known[np.lexsort((history.amounts[known], history.tiers[known]))[0]]]
+    for axis in np.flatnonzero(~history.is_choice):
+        stops, lost = np.sort(ran[:, axis]), np.sort(points[failed, axis])
+        counts = lost.searchsorted(stops[1:], "left") - lost.searchsorted(stops[:-1], "right")
+        for gap in np.flatnonzero(~np.isnan(stops[1:]) & (failed.mean() ** counts.clip(0) * len(ran) < 0.02)):
+            if box[0, axis] < stops[gap] and best[axis] <= stops[gap]:
+                box[1, axis] = min(box[1, axis], stops[gap])
+            elif stops[gap + 1] < box[1, axis] and best[axis] >= stops[gap + 1]:
+                box[0, axis] = max(box[0, axis], stops[gap + 1])
+    return box
 
 
 def _is_nearer_success(history: History, point: Floats, points: Floats, failed: np.ndarray) -> bool:
