@@ -37,6 +37,7 @@ def work_on_cpu(job: Job, worker: int, workers: int) -> None:
                 pass
         except Exception:
             traceback.print_exc()
+    torch.set_flush_denormal(False)
 
 
 def work_on_gpu(job: Job, streams: int, graphs: bool) -> None:
