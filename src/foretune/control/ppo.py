@@ -46,6 +46,7 @@ def advantages(rewards: Tensor, values: Tensor, trace: float) -> Tensor:
     return deltas @ (trace ** (lag[:, None] - lag).clamp(min=0)).tril().to(deltas.dtype)
 
 
+@torch.enable_grad()
 def improve(
     network: nn.Module, optimizer: torch.optim.Optimizer, episodes: Episodes, settings: Settings
 ) -> Statistics:

@@ -12,6 +12,7 @@ from foretune.control.actions import Actions, choose, move
 from foretune.control.network import Network
 from foretune.control.policy import Policy
 from foretune.control.rewards import Rewards
+from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.series import SeriesForecaster, before
 from foretune.forecasting.series.encoder import Encoder
 from foretune.records.curve import Floats
@@ -36,6 +37,7 @@ def replay(policy: Policy, trials: Sequence[Trial]) -> Played:
 
 
 @torch.no_grad()
+@torch_defaults()
 def simulate(
     policy: Policy, forecaster: SeriesForecaster, runs: int, seed: int, twins: bool = False
 ) -> Played:
@@ -58,9 +60,11 @@ def simulate(
     return Played(torch.stack(observed[1:], 1).numpy(), np.stack(actions, 1), np.stack(levels, 1))
 
 
+@torch_defaults()
 def with_network(policy: Policy, encoder: Encoder) -> Policy:
     """The same behaviour from a network that can be trained, whose Transformer is a copy of `encoder`."""
-    network = Network(copy.deepcopy(encoder).requires_grad_(), torch.from_numpy(policy.spread))
+    with torch.random.fork_rng(devices=[]):  # its heads draw random numbers before they are set to zero
+        network = Network(copy.deepcopy(encoder).requires_grad_(), torch.from_numpy(policy.spread))
     return replace(policy, network=network)
 
 
@@ -77,6 +81,7 @@ class Trainer:
     def policy(self, temperature: float) -> Policy:
         return replace(self._playing, network=copy.deepcopy(self._network), temperature=temperature)
 
+    @torch_defaults()
     def update(self, played: Played, rewards: Floats) -> ppo.Statistics:
         """Learn from runs that the current network played at temperature 1."""
         levels, every = played.levels[:, :-1], slice(None)

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from foretune.errors import UsageError
+from foretune.forecasting.defaults import torch_defaults
 
 DESCRIPTION = "model.json"
 MAX_DESCRIPTION_BYTES = 2**24
@@ -32,7 +33,7 @@ def save(
     folder: Folder, *, kind: str, version: int, tensors: Mapping[str, Tensor], description: Mapping[str, Any]
 ) -> Path:
     """Write to a new or empty folder, or over an earlier model of this kind. Other files are left alone."""
-    path = Path(folder)
+    path = _path(folder, kind)
     weights = safetensors.torch.save(
         {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
     )
@@ -65,7 +66,7 @@ def save(
 
 def check_writable(folder: Folder, *, kind: str, version: int) -> None:
     """Refuse a path at which `save` would destroy something else. Call it before long work, too."""
-    path = Path(folder)
+    path = _path(folder, kind)
     if (path / DESCRIPTION).exists():
         try:
             _record(path, kind, version)
@@ -75,9 +76,10 @@ def check_writable(folder: Folder, *, kind: str, version: int) -> None:
         raise UsageError(f"will not save over {path}: it exists and is not a {kind}; choose another path")
 
 
+@torch_defaults()
 def load(folder: Folder, *, kind: str, version: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the description of a model in format `version` or older."""
-    path = Path(folder)
+    path = _path(folder, kind)
     if not (path / DESCRIPTION).is_file():
         raise UsageError(f"there is no {kind} at {path}: give the folder that holds its {DESCRIPTION}")
     record = _record(path, kind, version)
@@ -92,6 +94,7 @@ def load(folder: Folder, *, kind: str, version: int) -> tuple[dict[str, Tensor],
         raise _damaged(path, "the weights are not in the safetensors format") from error
 
 
+@torch_defaults()
 def restore(folder: Folder, build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Module:
     """The module that `build` makes from a loaded description, holding the loaded tensors."""
     try:
@@ -112,6 +115,12 @@ def require_names(owner: object, what: str, stored: Sequence[str], wanted: Seque
             f"{owner} was made for the {what} {list(stored)}, not {list(wanted)}: "
             f"use the same {what}, or fit a new one"
         )
+
+
+def _path(folder: Folder, kind: str) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise UsageError(f"a {kind} is kept in a folder: give its path, not {type(folder).__name__}")
+    return Path(folder)
 
 
 def _record(path: Path, kind: str, version: int) -> dict[str, Any]:

@@ -191,11 +191,11 @@ def on_grid(
         steps, cells = curve.control(name)
         if not len(steps):
             raise UsageError(f"the control {name!r} has no values in {curve}: leave it out of control_names")
-        controls[:, column] = _interval_means(steps, cells, reach)
+        controls[:, column] = interval_means(steps, cells, reach)
     return values, controls
 
 
-def _interval_means(steps: Floats, cells: Floats, grid: Floats) -> Floats:
+def interval_means(steps: Floats, cells: Floats, grid: Floats) -> Floats:
     """The mean over each interval of `grid`, of a control that held `cells[i]` on the way to `steps[i]`."""
     if not len(grid):
         return grid

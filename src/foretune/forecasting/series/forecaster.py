@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.forecasting import files
+from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.fitting import History, Progress
 from foretune.forecasting.series.calibration import measure_stretch, no_stretch, stretch_paths
 from foretune.forecasting.series.data import SeriesData, on_grid
@@ -51,6 +52,7 @@ class SeriesForecaster(nn.Module):
         return len(self.steps)
 
     @classmethod
+    @torch_defaults()
     def fit(
         cls,
         data: Any,
@@ -90,6 +92,7 @@ class SeriesForecaster(nn.Module):
             self.calibrate(data[calibrate], seed=seed)
         return self
 
+    @torch_defaults()
     def refit(
         self,
         old: Any,
@@ -127,6 +130,7 @@ class SeriesForecaster(nn.Module):
             self.calibrate(data[calibrate], seed=seed)
         return self
 
+    @torch_defaults()
     def calibrate(self, data: Any, *, seed: int = 0) -> None:
         """Set the width of intervals from runs that the forecaster was not fitted on."""
         self.stretch[:] = measure_stretch(self.model, self._matching(data), seed)
@@ -137,6 +141,7 @@ class SeriesForecaster(nn.Module):
         """Runs to simulate in a closed loop, from nothing or from a `prefix` of (values, controls)."""
         return Rollout(self.model, batch, static, prefix, seed)
 
+    @torch_defaults()
     def simulate(
         self,
         controls: Any = None,
@@ -188,6 +193,7 @@ class SeriesForecaster(nn.Module):
             stretch_paths(self.model, self.stretch, paths, seen.shape[1])
         return paths.numpy()
 
+    @torch_defaults()
     def sample(
         self,
         curve: Curve,

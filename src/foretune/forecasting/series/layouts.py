@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from foretune.errors import UsageError
+from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.series.data import SeriesData
 from foretune.forecasting.series.decoder import Decoder
 from foretune.forecasting.series.encoder import Encoder, Shape
@@ -21,6 +22,7 @@ def build_model(description: Mapping[str, Any]) -> Decoder:
     return PaperModel(shape) if shape.layout == "paper" else IntervalModel(shape)
 
 
+@torch_defaults()
 def new_model(
     data: SeriesData,
     *,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from foretune.errors import UsageError
+from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.series.decoder import Decoder
 
 _CACHE_BYTES = 2**25  # runs are sampled in groups whose keys and values fit in this
@@ -37,6 +38,7 @@ class Rollout:
     neighbouring rows. The random numbers depend on the seed and the batch, never on the controls.
     """
 
+    @torch_defaults()
     def __init__(
         self,
         model: Decoder,
@@ -87,6 +89,7 @@ class Rollout:
         return self._memory.points
 
     @torch.no_grad()
+    @torch_defaults()
     def step(self, controls: Any = None) -> Tensor:
         """(batch, controls) to float64 (batch, metrics), in raw units. A diverged run stays NaN."""
         settings = self._controls(controls, self.diverged.shape)
