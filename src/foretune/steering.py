@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from foretune.control.binding import checked_optimizer, loaded_passenger, unbind
 from foretune.control.bound_rate import nominal_rate
 from foretune.control.bound_values import Target
+from foretune.control.frame import OwnShape
 from foretune.errors import UsageError
 from foretune.records.trial import Objective
 from foretune.run import Run
@@ -57,6 +58,11 @@ def steer(
         if learned is None:
             raise
         raise UsageError(f"the policy sets {', '.join(start)}, and does not fit: {error}") from error
+    if scheduler is None and isinstance(getattr(learned, "base", None), OwnShape):
+        _log.warning(
+            "the policy was learned under a scheduler of the function's own, and replays its mean rates "
+            "between reports: pass that scheduler as scheduler= for the exact shape"
+        )
     run.binding.passenger = run
     if saved:
         run.restore(saved)

@@ -11,9 +11,26 @@ from numpy.typing import NDArray
 from foretune.control.actions import Control, limits_of
 from foretune.errors import UsageError
 from foretune.records.curve import Curve, Floats
-from foretune.records.protocols import Setup
+from foretune.records.protocols import Plan, Setup
 from foretune.records.trial import Objective
 from foretune.schedules import Constant, Linear
+
+
+@dataclass(frozen=True)
+class OwnShape:
+    """The shape that a training function gave its rate, as recorded: a share of the peak up to each end."""
+
+    ends: Sequence[float]  # as shares of the run, so the shape stretches to other lengths
+    shares: Sequence[float]
+    steps: int
+
+    def ends_at(self, steps: float) -> Floats:
+        return np.round(np.asarray(self.ends) * steps)
+
+    def plan(self, curve: Curve, setup: Setup) -> Plan:
+        steps, rates = setup.steps or self.steps, setup.start["lr"] * np.asarray(self.shares)
+        cuts = self.ends_at(steps)[:-1]
+        return lambda updates: {"lr": rates[np.searchsorted(cuts, np.minimum(updates, steps - 1), "right")]}
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,7 @@ class Frame:
     rate_shares: Sequence[float]  # each interval's mean rate over the peak, as a run recorded it
     static: Sequence[float] = ()  # the other parameters, as the forecaster reads them
     decays: bool = True  # whether the rate is a multiple of warm-up and linear decay
+    own_shape: OwnShape | None = None  # what the rate is a multiple of instead, under a user's scheduler
 
     @property
     def names(self) -> list[str]:
@@ -45,9 +63,17 @@ class Frame:
         """(..., controls): the value of each control at its level, before any warm-up and decay."""
         return np.stack([control.value(levels[..., c]) for c, control in enumerate(self.controls)], -1)
 
+    @property
+    def base(self) -> OwnShape | Linear | None:
+        return self.own_shape or (Linear() if self.decays else None)
+
     def rate_shape(self, updates: Floats, steps: float) -> Floats:
-        shape = Linear(1.0) if self.decays else Constant(1.0)
-        return shape.plan(Curve(), Setup({}, steps))(updates)["lr"]
+        return (self.base or Constant()).plan(Curve(), Setup({"lr": 1.0}, steps))(updates)["lr"]
+
+    def corners(self, steps: float) -> Floats:
+        """The steps at which a control may jump or bend."""
+        bends = self.own_shape.ends_at(steps) if self.own_shape else [Linear().warmup * steps]
+        return np.floor([0, *self.ends_at(steps), steps, *bends])
 
     @cached_property
     def shares(self) -> Floats:
@@ -104,5 +130,6 @@ class Frame:
         parts = {
             "controls": [Control(**control) for control in stored["controls"]],
             "objective": Objective(**stored["objective"]),
+            "own_shape": OwnShape(**shape) if (shape := stored.get("own_shape")) else None,
         }
         return cls(**{**stored, **parts})

@@ -12,11 +12,11 @@ from foretune.control.actions import HOLD, MOVES, Actions, choose, move
 from foretune.control.frame import Frame
 from foretune.control.network import Network
 from foretune.forecasting import files
+from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.series import before, build_encoder
 from foretune.records.curve import Curve, Floats
-from foretune.records.protocols import Plan, Setup
+from foretune.records.protocols import Plan, Schedule, Setup
 from foretune.records.trial import Objective
-from foretune.schedules import Linear
 
 EVALUATION_TEMPERATURE = 0.3
 KIND, FORMAT = "policy", 1
@@ -64,9 +64,9 @@ class Policy:
         return self.frame.steps
 
     @property
-    def base(self) -> Linear | None:
+    def base(self) -> Schedule | None:
         """The shape of the rate that the actions scale."""
-        return Linear() if self.frame.decays else None
+        return self.frame.base
 
     @property
     def spread(self) -> Floats:
@@ -99,8 +99,9 @@ class Policy:
         actions, levels = self.decide(observed[:-1], seed)
         logits = self.prior(levels[-1], interval)
         if self.network is not None:
-            inputs = self.inputs(before(torch.from_numpy(observed)[None]), levels[None], slice(len(observed)))
-            with torch.no_grad():
+            with torch_defaults(), torch.no_grad():
+                previous = before(torch.from_numpy(observed)[None])
+                inputs = self.inputs(previous, levels[None], slice(len(observed)))
                 logits = logits + self.network(*inputs)[0][0, -1].double().numpy()
         uniform = np.random.default_rng([seed, interval]).random(len(logits))
         action = choose(logits, uniform, self.temperature)
@@ -138,8 +139,7 @@ class Policy:
         `ft.schedules.Table(**table)` does the same.
         """
         steps = steps or self.steps
-        corners = np.floor([0, *self.frame.ends_at(steps), steps, Linear().warmup * steps])
-        knots = np.unique(np.clip(corners[:, None] + [-1, 0, 1], 0, steps - 1))
+        knots = np.unique(np.clip(self.frame.corners(steps)[:, None] + [-1, 0, 1], 0, steps - 1))
         planned = self.plan(curve or Curve(), Setup(self.start, steps, seed))(knots)
         return {"steps": knots.astype(int).tolist()} | {
             name: cells.tolist() for name, cells in planned.items()

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from foretune.control.actions import Control
-from foretune.control.frame import Frame
+from foretune.control.frame import Frame, OwnShape
 from foretune.forecasting.series import SeriesData
+from foretune.forecasting.series.data import interval_means
 from foretune.learning.race import loss_of
-from foretune.records.curve import Floats
+from foretune.records.curve import Curve, Floats
 from foretune.records.trial import Config, State, Trial
 from foretune.space import Choice, Space
 from foretune.study.study import Study
@@ -17,6 +19,8 @@ from foretune.study.study import Study
 _MOST_METRICS = 4
 _MOST_INTERVALS, _PAPER_INTERVALS = 32, 100
 _KNOTS = 4
+_MOST_PIECES = 256  # of a recorded shape
+_SAME_SHAPE = 0.02  # of the peak; a run with no bound optimiser only records estimates of its mean rates
 _OF_TRAINING = re.compile(r"loss|acc|error|perplexity|ppl", re.IGNORECASE)  # as opposed to times and counters
 _OF_TEST = re.compile(r"(?<![a-z])test", re.IGNORECASE)
 
@@ -42,7 +46,7 @@ def frame_of(study: Study, trial: Trial, decays: bool) -> Frame:
     rates = (
         data.controls[0, :, list(start).index("lr")] / start["lr"] if start.get("lr") else np.ones(len(ends))
     )
-    return Frame(
+    frame = Frame(
         controls=[Control.of(name, space.parameters[name]) for name in start],
         start=start,
         metrics=metrics,
@@ -54,6 +58,25 @@ def frame_of(study: Study, trial: Trial, decays: bool) -> Frame:
         static=_static(space, trial.config),
         decays=decays,
     )
+    return replace(frame, own_shape=_own_shape(frame, curve)) if start.get("lr") else frame
+
+
+def _own_shape(frame: Frame, curve: Curve) -> OwnShape | None:
+    """The run's mean rates between its reports, unless they are those of the shape that it was given."""
+    ends = np.unique(curve.control("lr")[0])
+    ends = ends[ends > 0]
+    ends = ends[np.linspace(0, len(ends) - 1, min(len(ends), _MOST_PIECES)).round().astype(int)]
+    shares = interval_means(*curve.control("lr"), ends) / frame.start["lr"]
+    starts = np.append(0, ends[:-1])
+    updates = np.floor(starts[:, None] + (ends - starts)[:, None] * (np.arange(1024) + 0.5) / 1024)
+    if np.allclose(
+        shares,
+        frame.rate_shape(updates.ravel(), frame.steps).reshape(len(ends), -1).mean(1),
+        rtol=0,
+        atol=_SAME_SHAPE,
+    ):
+        return None
+    return OwnShape((ends / frame.steps).tolist(), np.maximum(shares, 1e-9).tolist(), frame.steps)
 
 
 def _static(space: Space, config: Config) -> list[float]:
@@ -81,15 +104,23 @@ def series_of(space: Space, frame: Frame, trials: Sequence[Trial]) -> SeriesData
             *curve.control_names,
         }:
             return False
-        blown = not np.isfinite(curve.series(frame.objective.name)[1]).all()
+        blown = trial.state is State.DIVERGED or not np.isfinite(curve.series(frame.objective.name)[1]).all()
         return blown or min(curve.series(name)[0][-1] for name in frame.metrics) >= frame.ends[0]
 
     if not (kept := list(filter(usable, trials))):
         return None
     static = np.array([_static(space, trial.config) for trial in kept])
-    return SeriesData.from_curves(
-        [trial.curve for trial in kept], frame.metrics, frame.names, static, frame.ends
-    )
+    curves = [_marked(trial, frame) for trial in kept]
+    return SeriesData.from_curves(curves, frame.metrics, frame.names, static, frame.ends)
+
+
+def _marked(trial: Trial, frame: Frame) -> Curve:
+    """A run that was stopped as it blew up is still finite, and would pass for a short, healthy one."""
+    if trial.state is not State.DIVERGED:
+        return trial.curve
+    curve = trial.curve.until(trial.curve.last_step)
+    curve.append(curve.last_step, {frame.objective.name: np.nan})
+    return curve
 
 
 def anchor_of(frame: Frame, groups: Sequence[Sequence[Trial]]) -> Floats | None:
