@@ -8,7 +8,9 @@ import numpy as np
 
 from foretune.control.policy import Policy
 from foretune.learning.corpus import series_of
+from foretune.learning.race import loss_of
 from foretune.learning.recipes import LEARNED, Learned
+from foretune.learning.runs import own_trials
 from foretune.plots.style import COLOURS, literal, new_figure, tidy
 from foretune.records.trial import State, Trial
 
@@ -28,6 +30,9 @@ def draw(learned: Learned, compared: Mapping[str, Sequence[Trial]], summary: Map
     _multiples(panels[3], policy, compared.get(LEARNED, ()))
     _returns(panels[4], summary)
     _spending(panels[5], learned)
+    if learned.picked != LEARNED:
+        for axes in panels[3:5]:
+            axes.set_title(f"The {LEARNED} (not picked):\n{axes.get_title().lower()}")
     for axes in panels:
         if axes.get_legend_handles_labels()[0]:
             axes.legend(fontsize=7.5, frameon=False)
@@ -39,6 +44,14 @@ def _note(axes: "Axes", text: str) -> None:
     axes.set(xticks=[], yticks=[])
 
 
+def _at_worst_edge(
+    axes: "Axes", places: Sequence[float], maximize: bool, colour: str, marker: str = "x"
+) -> None:
+    """Marks results that have no place on the scale."""
+    heights = [0.02 if maximize else 0.98] * len(places)
+    axes.plot(places, heights, marker, markersize=5, color=colour, transform=axes.get_xaxis_transform())
+
+
 def _scores(axes: "Axes", summary: Mapping[str, Any], colours: Mapping[str, str]) -> None:
     runs = "fresh runs" if summary["fresh_runs"] else "the deciding runs"
     axes.set(title=f"Result on {runs}, with 90% intervals", ylabel=literal(summary["metric"]))
@@ -47,20 +60,28 @@ def _scores(axes: "Axes", summary: Mapping[str, Any], colours: Mapping[str, str]
     for place, (name, score) in enumerate(scores.items()):
         if score["mean"] is not None:
             reach = score["interval"] and score["interval"][1] - score["mean"]
-            axes.errorbar(place, score["mean"], reach, fmt="o", capsize=5, color=colours[name])
+            fill = "none" if score["diverged"] else "full"
+            axes.errorbar(
+                place, score["mean"], reach, fmt="o", fillstyle=fill, capsize=5, color=colours[name]
+            )
             axes.annotate(
                 f"{score['mean']:#.4g}", (place, score["mean"]), (9, -3), textcoords="offset points"
             )
-    axes.set_xticks(range(len(scores)), [f"{name}\n{score['runs']} runs" for name, score in scores.items()])
+    labels = [
+        f"{name}\n{score['runs']} runs"
+        + (f"\n{score['diverged']} diverged or failed" if score["diverged"] else "")
+        for name, score in scores.items()
+    ]
+    axes.set_xticks(range(len(scores)), labels)
     axes.set_xlim(-0.5, len(scores) - 0.4)
     return None
 
 
 def _forecasts(axes: "Axes", learned: Learned, compared: Mapping[str, Sequence[Trial]]) -> None:
     frame = learned.policy.frame
-    axes.set(
-        title="Forecasts (lines, 90% bands) and unseen runs", xlabel="step", ylabel=literal(frame.metrics[0])
-    )
+    uncalibrated = learned.forecaster is not None and bool((learned.forecaster.stretch == 1).all())
+    title = f"Forecasts (lines, {'uncalibrated' if uncalibrated else '90%'} bands) and unseen runs"
+    axes.set(title=title, xlabel="step", ylabel=literal(frame.metrics[0]))
     if learned.forecaster is None:
         return _note(axes, "PPO on real runs fits no forecaster.")
     seen = len(frame.ends) // 4
@@ -115,7 +136,9 @@ def _multiples(axes: "Axes", policy: Policy, trials: Sequence[Trial]) -> None:
     axes.set_yscale("log", base=2)
     axes.yaxis.set_major_formatter("×{x:g}")  # noqa: RUF001
     low, high = axes.get_ylim()
-    around = ", before warm-up and decay" if frame.decays else ""
+    around = (
+        ", before the scheduler" if frame.own_shape else ", before warm-up and decay" if frame.decays else ""
+    )
     axes.set(title=f"Mean changes{around}", xlabel="step", ylim=(min(low, 0.48), max(high, 2.1)))
 
 
@@ -123,25 +146,28 @@ def _returns(axes: "Axes", summary: Mapping[str, Any]) -> None:
     rounds = summary["rounds"]
     for kind, style in (("simulated", "s--"), ("real", "o-")):
         if points := [(number, one[kind]) for number, one in enumerate(rounds, 1) if one[kind] is not None]:
-            axes.plot(*zip(*points, strict=True), style, color=COLOURS[kind == "simulated"], label=kind)
+            (numbers, medians), colour = np.array(points).T, COLOURS[kind == "simulated"]
+            bad = numbers[np.isinf(medians)].tolist()
+            axes.plot(numbers, medians, style, color=colour, label=kind + (" (x: diverged)" if bad else ""))
+            _at_worst_edge(axes, bad, summary["objective"]["maximize"], colour)
     axes.set_xticks(range(1, len(rounds) + 1, len(rounds) // 12 + 1))
     label = literal(f"median final {summary['objective']['name']}")
     axes.set(title="Simulated against real return", xlabel="the policy after round", ylabel=label)
 
 
 def _spending(axes: "Axes", learned: Learned) -> None:
-    trials = [t for t in learned.study.trials if "stage" in t.tags and t.state is not State.INTERRUPTED]
-    stages = groupby(enumerate(trials, 1), lambda entry: entry[1].tags["stage"].rstrip(" 0123456789"))
-    for (stage, entries), colour in zip(stages, cycle(COLOURS)):
-        numbers, values = np.array(
-            [(n, t.value if t.state is State.COMPLETE else np.nan) for n, t in entries]
-        ).T
-        axes.plot(numbers, values, ".", markersize=4, color=colour, label=f"{stage}: {len(numbers)} runs")
+    trials, objective = own_trials(learned.study), learned.policy.objective
+    losses = np.array([loss_of(trial, objective) for trial in trials])
     # A few very poor runs must not squeeze the rest into a line.
-    objective = learned.policy.objective
-    best, poor = np.quantile(
-        [objective.sign * t.values[0] for t in trials if t.state is State.COMPLETE], [0, 0.9]
-    )
-    if room := poor - best:
-        axes.set_ylim(*sorted([objective.sign * (best - 0.1 * room), objective.sign * (poor + 0.8 * room)]))
+    best, poor, worst = np.quantile(losses[np.isfinite(losses)], [0, 0.9, 1])
+    edge = min(poor + 0.8 * (poor - best), worst) if poor > best else worst
+    stages = groupby(range(len(trials)), lambda n: trials[n].tags["stage"].rstrip(" 0123456789"))
+    for (stage, members), colour in zip(stages, cycle(COLOURS)):
+        rows = np.array(list(members))
+        shown, bad = rows[losses[rows] <= edge], rows[np.isinf(losses[rows])]
+        label = f"{stage}: {len(rows)} runs" + (f", {len(bad)} diverged or failed (x)" if len(bad) else "")
+        axes.plot(shown + 1, objective.sign * losses[shown], ".", markersize=4, color=colour, label=label)
+        _at_worst_edge(axes, (bad + 1).tolist(), objective.maximize, colour)
+        beyond = np.setdiff1d(rows, [*shown, *bad]) + 1
+        _at_worst_edge(axes, beyond.tolist(), objective.maximize, colour, "v" if objective.maximize else "^")
     axes.set(title=f"{len(trials)} real runs spent", xlabel="run", ylabel=literal(f"final {objective.name}"))

@@ -10,6 +10,7 @@ from scipy import stats
 
 from foretune.learning.picture import draw
 from foretune.learning.recipes import Learned
+from foretune.learning.rounds import median_final
 from foretune.plots.style import Heading, Table, write_page
 from foretune.records.trial import State, Trial
 
@@ -34,9 +35,13 @@ def summarise(learned: Learned, comparison: Comparison) -> dict[str, Any]:
         | {"gain_of_the_answer": _estimate(np.subtract(finals[learned.picked], values))}
         for name, values in finals.items()
     }
-    rounds = [asdict(one) | {"real": _median(one.real)} for one in learned.rounds]
+    objective = learned.policy.objective
+    rounds = [
+        asdict(one) | {"real": median_final(one.real, objective) if one.real else None}
+        for one in learned.rounds
+    ]
     return {
-        "objective": asdict(learned.policy.objective),
+        "objective": asdict(objective),
         "picked": learned.picked,
         "config": learned.config,
         "metric": comparison.metric,
@@ -54,14 +59,10 @@ def _final(trial: Trial, metric: str) -> float:
     return np.nan if value is None else value
 
 
-def _median(values: Sequence[float]) -> float | None:
-    return float(np.nanmedian(values)) if np.isfinite(values).any() else None
-
-
 def _estimate(values: Any) -> dict[str, Any]:
-    """The mean of the sound runs, and Student's 90% interval for it."""
+    """The mean of the sound runs, and Student's 90% interval for it. The lucky half or less gives none."""
     sound = np.asarray(values)[np.isfinite(values)]
-    mean, interval = float(sound.mean()) if len(sound) else None, None
+    mean, interval = float(sound.mean()) if 2 * len(sound) > len(values) else None, None
     if mean is not None and len(sound) > 1:
         reach = float(stats.t.ppf(0.95, len(sound) - 1) * sound.std(ddof=1) / np.sqrt(len(sound)))
         interval = [mean - reach, mean + reach]
@@ -69,15 +70,22 @@ def _estimate(values: Any) -> dict[str, Any]:
 
 
 def score_table(summary: Mapping[str, Any]) -> Table:
-    def text(estimate: Mapping[str, Any], form: str) -> str:
+    def text(estimate: Mapping[str, Any], form: str, unit: str) -> str:
+        if estimate["mean"] is None:
+            return "-"
         ends = "" if not estimate["interval"] else " ({:{f}} to {:{f}})".format(*estimate["interval"], f=form)
-        return "-" if estimate["mean"] is None else f"{estimate['mean']:{form}}{ends}"
+        sound = (
+            f", of the {estimate['runs'] - estimate['diverged']} sound {unit}" if estimate["diverged"] else ""
+        )
+        return f"{estimate['mean']:{form}}{ends}{sound}"
 
     rows = [
         (
             name,
-            text(score, "#.4g"),
-            "(the answer)" if name == summary["picked"] else text(score["gain_of_the_answer"], "+#.2g"),
+            text(score, "#.4g", "runs"),
+            "(the answer)"
+            if name == summary["picked"]
+            else text(score["gain_of_the_answer"], "+#.2g", "pairs"),
             f"{score['runs']}" + (f" ({score['diverged']} diverged or failed)" if score["diverged"] else ""),
         )
         for name, score in summary["scores"].items()
@@ -101,13 +109,17 @@ def headline(summary: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _cell(number: float | None) -> str:
+    return "-" if number is None else "diverged" if np.isinf(number) else f"{number:.4g}"
+
+
 def write_report(folder: Path, title: str, learned: Learned, comparison: Comparison) -> None:
     """Write report.html, which needs no other file, and its picture as report.png."""
     summary = summarise(learned, comparison)
     figure = draw(learned, comparison.trials, summary)
     figure.savefig(folder / "report.png")
     rounds = [
-        [number, one["runs"], *("-" if cell is None else f"{cell:.4g}" for cell in cells)]
+        [number, one["runs"], *map(_cell, cells)]
         for number, one in enumerate(summary["rounds"], 1)
         for cells in [(one["simulated"], one["real"], *one["statistics"].values())]
     ]
@@ -129,7 +141,8 @@ def write_report(folder: Path, title: str, learned: Learned, comparison: Compari
             score_table(summary),
             figure,
             Heading("Rounds"),
-            f"Each policy's median final {learned.policy.objective.name}, and its last PPO batch.",
+            f"Each policy's median final {learned.policy.objective.name}, with runs that diverged or failed "
+            "ranked last, and its last PPO batch.",
             Table(columns, rounds),
             Heading("Real runs spent"),
             Table(("stage", "runs"), list(learned.spent.items())),

@@ -15,7 +15,8 @@ from foretune.control.training import Trainer, replay, simulate, with_network
 from foretune.forecasting.series import SeriesData, SeriesForecaster, new_encoder
 from foretune.learning.corpus import anchor_of, series_of, smooth_noise
 from foretune.learning.runs import RealRuns, Request
-from foretune.records.trial import Config, State, Trial
+from foretune.records.curve import Floats
+from foretune.records.trial import Config, Objective, State, Trial
 
 _SIMULATED_RUNS = 128
 _REAL = ppo.Settings()
@@ -33,8 +34,13 @@ class Round:
 
     runs: int  # the real runs that it learned from
     statistics: ppo.Statistics
-    simulated: float | None = None  # the median final objective inside the forecaster
-    real: list[float] = field(default_factory=list)  # the same in real runs; NaN for a bad one
+    simulated: float | None = None  # the `median_final` inside the forecaster
+    real: list[float] = field(default_factory=list)  # the final objective of real runs; NaN for a bad one
+
+
+def median_final(finals: Sequence[float] | Floats, objective: Objective) -> float:
+    """A run that diverged or failed ranks last. If half of them did, this is the worst infinity."""
+    return float(np.median(np.where(np.isfinite(finals), finals, objective.sign * np.inf)))
 
 
 class Learner:
@@ -113,7 +119,10 @@ class Learner:
                 shutil.rmtree(study.folder / f"round-{number - 1}", ignore_errors=True)
             self.corpus += new
             stored = study.metadata[stage]
-            self.rounds.append(Round(len(self.corpus), ppo.Statistics(**stored["ppo"]), stored["simulated"]))
+            simulated = stored["simulated"]
+            if simulated is None:
+                simulated = self.policy.objective.sign * np.inf
+            self.rounds.append(Round(len(self.corpus), ppo.Statistics(**stored["ppo"]), simulated))
 
     def _explore(self, stage: str, count: int) -> list[Trial]:
         """Pairs of runs that stray from the policy in opposite directions, and a few that follow it."""
@@ -162,5 +171,8 @@ class Learner:
         # The paper's next real batch samples at temperature 1, and is to be compared with this.
         judged = trainer.policy(1.0) if self._paper else self.policy
         finals = simulate(judged, forecaster, 4 * _SIMULATED_RUNS, seed).observed[:, -1, 0]
-        sound = finals[np.isfinite(finals)]
-        return {"ppo": asdict(log[-1]), "simulated": float(np.median(sound)) if len(sound) else None}
+        median = median_final(finals, policy.objective)
+        return {
+            "ppo": asdict(log[-1]),
+            "simulated": median if np.isfinite(median) else None,
+        }  # JSON has no inf
