@@ -5,14 +5,14 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from foretune.cli.output import format_table, print_json, printable, progress_bar
+from foretune.cli.output import format_table, print_json, printable, progress_bar, quiet_stdout
 from foretune.errors import UsageError
 
 _TASK, _FUNCTION = "For a built-in task", "For a function"
@@ -84,7 +84,7 @@ def learn(
     out = out or Path("foretune-" + re.sub(r"\W+", "-", "-".join(str(word) for word in words if word)))
 
     # What the user's code prints must not spoil the JSON.
-    with stages() as progress, redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with stages() as progress, quiet_stdout(as_json):
         options = job.Options(out, store, runs, check, seed, method.value, paper, workers, progress)
         if is_function:
             train, problem = _load(target, steps, minimize, maximize)
