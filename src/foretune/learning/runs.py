@@ -85,7 +85,7 @@ class RealRuns:
                 self._completed.add(trial.number)
             if trial.state is not State.FAILED:
                 streak.clear()
-            elif self._completed or self.study.best:  # before any success, the study has its own guard
+            elif self.study.best:  # before any success, the study has its own guard
                 streak.append(trial)
             if len(streak) == _STREAK and watching:
                 raise _StreakError
