@@ -44,6 +44,10 @@ class Schedule(Protocol):
 
 @runtime_checkable
 class Stopper(Protocol):
+    """It may also offer `decide(trial, search) -> Decision | None`, which is then asked in place of
+    `reason_to_stop`, and `thaw(search) -> (number, reason) | None`, which names a paused trial to go on with.
+    """
+
     def reason_to_stop(self, trial: "Trial", search: "Search") -> str | None:
         """Why a running trial should end at its latest report, or None to go on."""
 

@@ -3,10 +3,13 @@
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from foretune.records.curve import Curve
 from foretune.space import Space
+
+if TYPE_CHECKING:
+    from foretune.records.protocols import Schedule
 
 Config = dict[str, Any]
 
@@ -33,6 +36,17 @@ class Objective:
 
 
 @dataclass(frozen=True, slots=True)
+class Decision:
+    """What was decided about a run, and why. A stopper stops, pauses or lets it go on; the study thaws it."""
+
+    action: Literal["stop", "pause", "go on", "thaw"]
+    reason: str
+    forecast: float | None = None  # of the first objective at the study's `steps`
+    spread: float | None = None  # the forecast's standard deviation, in the metric's units
+    step: float | None = None  # the study fills this in
+
+
+@dataclass(frozen=True, slots=True)
 class Trial:
     number: int
     state: State
@@ -44,12 +58,17 @@ class Trial:
     seconds: float | None = None
     origin: str = "sampled"  # or "queued", "given" (to `ask`), "imported", "rerun"
     parent: int | None = None
-    reason: str | None = None  # why it was stopped, diverged or failed
-    forecast: float | None = None
+    reason: str | None = None  # why it was stopped, paused, diverged or failed
+    forecast: float | None = None  # the latest that a decision carried
     tags: Mapping[str, Any] = field(default_factory=dict)
     traceback: str | None = None
     deaths: int = 0  # how often its process died under it; a retry keeps the trial's number
     protected: bool = False  # from the stopper: it was brought back to be finished, or is a re-run
+    forecast_spread: float | None = None
+    decisions: Sequence[Decision] = ()  # oldest first
+    saves: bool = False  # whether it can be paused: it has a checkpoint, and the function loads checkpoints
+    saved_at: float | None = None  # the step of its checkpoint
+    trained: float = 0  # the steps that its ended attempts took, redone ones included
 
     @property
     def value(self) -> float | None:
@@ -72,3 +91,6 @@ class Search:
     changes: Sequence[int]
     steps: int | None = None
     budget: int | None = None  # the number of trials planned in all, where it is known
+    compute: float | None = None  # the budget in full runs, where there is one
+    used: float = 0.0  # full runs' worth of steps trained so far, by running trials too
+    schedule: "Schedule | None" = None  # the study's; None is the default warm-up and linear decay
