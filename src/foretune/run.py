@@ -36,6 +36,15 @@ class Link(Protocol):
 
     def folder(self) -> Path: ...
 
+    def saved(self, step: float, exact: bool) -> None:
+        """A new checkpoint is in the folder. Unless `exact`, its step is only that of the last report."""
+
+    def fetch(self) -> Path:
+        """The run is about to load. Returns the folder, once any checkpoint of the run's is in it."""
+
+    def note(self, step: float, text: str) -> None:
+        """Record that the run goes on in spite of something, such as a policy that failed."""
+
 
 class _Alone:
     def __init__(self, steps: int | None, folder: str | os.PathLike[str] | None) -> None:
@@ -58,6 +67,15 @@ class _Alone:
                 f"this run keeps its files in {self._folder}; pass folder= for a later run to find them"
             )
         return Path(self._folder)
+
+    def saved(self, step: float, exact: bool) -> None:
+        pass
+
+    def fetch(self) -> Path:
+        return self.folder()
+
+    def note(self, step: float, text: str) -> None:
+        pass
 
 
 def made(folder: Path) -> Path:
@@ -205,7 +223,8 @@ class Run:
             raise UsageError(f"step must be a finite number, 0 or more, not {step!r}")
         if number < self._step:
             raise UsageError(
-                f"steps must not decrease, but {step} follows {self._step}; count from the run's start"
+                f"steps must not decrease, but {step} follows {self._step}; "
+                "count from the run's start, and after run.load() go on from where the checkpoint was saved"
             )
         return int(number) if number == int(number) else number
 
@@ -279,18 +298,24 @@ class Run:
             self.binding.release()
             self.binding = None
 
-    def save(self, state: Any) -> None:
-        """Keep a checkpoint: tensors, arrays and plain data, nested in dicts, lists and tuples."""
+    def save(self, state: Any, *, step: float | None = None) -> None:
+        """Keep a checkpoint: tensors, arrays and plain data, nested in dicts, lists and tuples.
+
+        An unbound run that saves between reports says with `step` how far it has come.
+        """
+        now = self.step if step is None or self.binding is not None else self._next_step(step)
         self.link.flush()
-        checkpoints.save(self.folder, state, self.step)
+        checkpoints.save(self.folder, state, now)
+        self.link.saved(now, step is not None or self.binding is not None)
 
     def load(self) -> Any:
         """The state last saved, or None. The run's step and curve go back to where it was saved."""
-        checkpoint = checkpoints.load(self.link.folder())
+        checkpoint = checkpoints.load(self.link.fetch())
         if checkpoint is None:
             return None
         state, step = checkpoint
         self.link.rewind(step)
+        step = max(step, self.curve.last_step)  # a study knows if the state was reported after it was saved
         self._step, self._plan = step, None
         if self.binding is not None:
             self.binding.step = int(step)

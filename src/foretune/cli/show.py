@@ -20,7 +20,9 @@ def show(
     store: Store,
     name: Name = None,
     top: Annotated[int, typer.Option(min=0, help="How many trials to list, from the best down.")] = 10,
-    trial: Annotated[int | None, typer.Option(help="Show this trial in full, with any traceback.")] = None,
+    trial: Annotated[
+        int | None, typer.Option(help="Show this trial in full: decisions, any traceback.")
+    ] = None,
     importance: Annotated[
         bool, typer.Option("--importance", help="Add how much each parameter matters.")
     ] = False,
@@ -52,8 +54,13 @@ def _show_trial(ledger: "Ledger", number: int, json: bool) -> None:
     if json:
         print_json(data | {"traceback": traceback})
         return
+    decisions = data.pop("decisions")
     rows = [(key, _pairs(cell) if isinstance(cell, dict) else cell) for key, cell in data.items()]
     print(format_table(("trial", str(number)), [row for row in rows[1:] if row[1] not in (None, "")]))
+    if decisions:
+        header = ("step", "action", "forecast", "spread", "reason")
+        cells = ([_short("" if one[name] is None else one[name]) for name in header] for one in decisions)
+        print("", format_table(header, cells), sep="\n")
     if traceback:
         print("", *map(printable, traceback.splitlines()), sep="\n")
 
@@ -75,6 +82,7 @@ def _summary(ledger: "Ledger", top: int, with_importance: bool) -> dict[str, Any
         "steps": ledger.settings["steps"],
         "trials": len(ledger.trials),
         "states": dict(Counter(trial.state.value for trial in ledger.trials)),
+        "compute": results.compute(ledger),
         "best": listed(winners[:1])[0] if winners else None,
         "top": listed([*winners, *others][:top]),
         "front": listed(results.front(ledger)) if len(ledger.objectives) > 1 else None,
@@ -104,6 +112,11 @@ def _paragraphs(summary: dict[str, Any]) -> list[str]:
     paragraphs = [
         printable(f"{summary['trials']} trials to {aims}{length}" + (f": {states}" if states else ""))
     ]
+    if compute := summary["compute"]:
+        saved = f", and saved {compute['saved']:.2f} by not running every trial in full" * (
+            compute["saved"] > 0.005
+        )
+        paragraphs.append(f"Compute: used {compute['used']:.2f} full runs{saved}")
     if best := summary["best"]:
         paragraphs.append(
             printable(f"Best: trial {best['number']}, {_pairs(best['values'])}, {best['config']}")
@@ -128,18 +141,29 @@ def _trials(trials: list[dict[str, Any]]) -> str:
     objectives, parameters = (
         list(dict.fromkeys(name for trial in trials for name in trial[part])) for part in ("values", "config")
     )
+    notes = [name for name in ("forecast", "parent") if any(_note(trial, name) for trial in trials)]
     rows = [
         [
             trial["number"],
             trial["state"],
             *(_short(trial["values"].get(name, "")) for name in objectives),
             *(_short(trial["config"].get(name, "")) for name in parameters),
+            *(_note(trial, name) for name in notes),
             trial["reason"] or ("outside the limits" if trial["violation"] else ""),
         ]
         for trial in trials
     ]
     note = "reason" if any(row[-1] for row in rows) else ""
-    return format_table(["trial", "state", *objectives, *parameters, note], rows)
+    return format_table(["trial", "state", *objectives, *parameters, *notes, note], rows)
+
+
+def _note(trial: dict[str, Any], name: str) -> str:
+    if name == "parent":
+        return "" if trial["parent"] is None else f"{trial['parent']} at step {trial['branched_at']}"
+    if trial["forecast"] is None or trial["state"] == "complete":
+        return ""
+    spread = trial["forecast_spread"]
+    return _short(trial["forecast"]) + ("" if spread is None else f" +- {spread:.2g}")
 
 
 def _short(cell: Any) -> str:

@@ -69,10 +69,21 @@ class Trial:
     saves: bool = False  # whether it can be paused: it has a checkpoint, and the function loads checkpoints
     saved_at: float | None = None  # the step of its checkpoint
     trained: float = 0  # the steps that its ended attempts took, redone ones included
+    snapshots: tuple[float, ...] = ()  # the steps of the checkpoints that are kept for children to start from
+    branched_at: float | None = None  # the step up to which it shares its parent's weights and curve
 
     @property
     def value(self) -> float | None:
         return self.values[0] if self.values else None
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """A sampler's wish for a trial that goes on from one of a parent's `snapshots`, with its own config."""
+
+    parent: int
+    step: float
+    config: Config
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -62,6 +63,24 @@ def load(folder: Path) -> tuple[Any, float] | None:
         raise UsageError(
             f"the checkpoint {path} is damaged ({error}); delete it to start the run afresh"
         ) from error
+
+
+def snapshot_path(folder: Path, step: float) -> Path:
+    return folder / f"snapshot-{step}.safetensors"
+
+
+def duplicate(source: Path, target: Path) -> None:
+    """Give a checkpoint a second name, in one move. Saving replaces a file and never edits it, so a hard
+    link stays whole and takes no room."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{target.name}.part")
+    draft.unlink(missing_ok=True)
+    try:
+        draft.hardlink_to(source)
+    except OSError:  # FAT and many network file systems have no links
+        shutil.copyfile(source, draft)
+    draft.replace(target)
+    draft.unlink(missing_ok=True)  # renaming a link onto its twin leaves both
 
 
 def _split(value: Any, where: str, arrays: dict[str, Any]) -> Any:

@@ -5,16 +5,17 @@ from collections import deque
 from typing import Any
 
 from foretune.records.curve import Curve
-from foretune.records.trial import Config, Objective, State, Trial
+from foretune.records.trial import Config, Decision, Objective, State, Trial
+from foretune.store.compute import BUDGETED, Meter
 
 Event = dict[str, Any]
 
-_BUDGETED = frozenset({"sampled", "queued", "given"})
+_RESULTS = (State.COMPLETE, State.STOPPED, State.PAUSED)
 _STATES = {state.value: state for state in State}
 
 
 def takes_budget(trial: Trial) -> bool:
-    return trial.state is not State.INTERRUPTED and trial.origin in _BUDGETED
+    return trial.state is not State.INTERRUPTED and trial.origin in BUDGETED
 
 
 class Ledger:
@@ -32,8 +33,12 @@ class Ledger:
         self.owners: dict[int, str] = {}  # of the running trials
         self.last_heard: dict[str, float] = {}
         self.spent = 0  # of the budget, running trials included
-        self.results = 0  # the trials run here that ended complete or stopped
+        self.results = 0  # the trials run here that ended complete, stopped or paused
         self.longest: float = 0  # the furthest step of a complete run
+        self.meter = Meter()
+        self.paused: set[int] = set()
+        self.shelved: dict[int, float | None] = {}  # paused until a budget was spent, and its full runs
+        self.saves_first = False  # whether the function saves a state before it reports that state's step
         self._best: Trial | None = None
         self._ranked = 0
 
@@ -43,7 +48,29 @@ class Ledger:
     def due_for_budget(self, number: int) -> bool:
         """Whether running this trial again takes one more place in the budget."""
         trial = self.trials[number]
-        return trial.state is State.INTERRUPTED and trial.origin in _BUDGETED
+        return trial.state is State.INTERRUPTED and trial.origin in BUDGETED
+
+    @property
+    def length(self) -> float:
+        """The steps of a full run: the study's, else those of its longest complete run, else 0."""
+        return self.settings["steps"] or self.longest
+
+    @property
+    def used(self) -> float:
+        """The full runs' worth of steps trained. While their length is unknown, each trial counts as one."""
+        length = self.length
+        return self.meter.total(self.trials) / length if length else float(self.spent)
+
+    def true_step(self, trial: Trial, stamp: float) -> float:
+        """The step of a checkpoint. An unbound run that saves first stamps it with the report before."""
+        if not self.saves_first or trial.curve.last_step <= stamp:
+            return stamp
+        steps = trial.curve.steps
+        return steps[steps.searchsorted(stamp, side="right")].item()
+
+    def resumes_at(self, trial: Trial) -> float:
+        """The step from which the trial would go on if it ran again."""
+        return self.true_step(trial, trial.saved_at) if trial.saves and trial.saved_at is not None else 0
 
     @property
     def best(self) -> Trial | None:
@@ -65,6 +92,12 @@ class Ledger:
         self.spent += takes_budget(trial) - takes_budget(self.trials[trial.number])
         self.trials[trial.number] = trial
         self.changes.append(trial.number)
+        self.shelved.pop(trial.number, None)
+        (self.paused.add if trial.state is State.PAUSED else self.paused.discard)(trial.number)
+
+    def _amend(self, number: int, **fields: Any) -> None:
+        """A change that leaves the trial's state alone."""
+        self.trials[number] = dataclasses.replace(self.trials[number], **fields)
 
     def _own(self, event: Event) -> None:
         self.owners[event["trial"]] = event["owner"]
@@ -107,17 +140,27 @@ class Ledger:
             origin=origin,
             parent=event.get("parent"),
             tags=event.get("tags", {}),
-            protected=origin == "rerun",
+            protected=origin == "rerun" or event.get("protected", False),
         )
+        self.meter.begin(number, 0)
+        if "stamp" in event:
+            parent = self.trials[event["parent"]]
+            step = self.true_step(parent, event["stamp"])
+            trial = dataclasses.replace(
+                trial, curve=parent.curve.until(step), saves=True, saved_at=event["stamp"], branched_at=step
+            )
+            trial.curve.horizon = self.settings["steps"]
+            self.meter.begin(number, None if len(trial.curve) else 0)
         self.trials.append(trial)
         self.changes.append(number)
-        self.spent += origin in _BUDGETED
+        self.spent += origin in BUDGETED
         self._own(event)
 
     def _restart(self, event: Event) -> None:
         trial = self.trials[event["trial"]]
         trial.curve.horizon = self.settings["steps"]
         protected = self.due.pop(trial.number, False) or trial.protected
+        self.meter.begin(trial.number, None if len(trial.curve) else 0)
         self._put(
             dataclasses.replace(
                 trial,
@@ -134,7 +177,42 @@ class Ledger:
     def _rewind(self, event: Event) -> None:
         trial, step = self.trials[event["trial"]], event["step"]
         curve = Curve(horizon=trial.curve.horizon) if step is None else trial.curve.until(step)
-        self.trials[trial.number] = dataclasses.replace(trial, curve=curve)
+        self._amend(trial.number, curve=curve, trained=trial.trained + self.meter.close(trial))
+        self.meter.begin(trial.number, step or 0)
+
+    def _saved(self, event: Event) -> None:
+        self._amend(event["trial"], saved_at=event["step"], saves=event["resumable"])
+
+    def _snapshots(self, event: Event) -> None:
+        self._amend(event["trial"], snapshots=tuple(event["steps"]))
+        self.changes.append(event["trial"])
+
+    def _decision(self, event: Event) -> None:
+        trial = self.trials[event["trial"]]
+        decision = Decision(
+            event["action"], event["reason"], event.get("forecast"), event.get("spread"), event["step"]
+        )
+        # One list that grows, as the curve does.
+        decisions = trial.decisions if isinstance(trial.decisions, list) else []
+        if len(decisions) == event["row"]:
+            decisions.append(decision)
+        if decision.forecast is not None:
+            self._amend(
+                trial.number, decisions=decisions, forecast=decision.forecast, forecast_spread=decision.spread
+            )
+        elif decisions is not trial.decisions:
+            self._amend(trial.number, decisions=decisions)
+
+    def _shelve(self, event: Event) -> None:
+        for number in event["trials"]:
+            self._put(dataclasses.replace(self.trials[number], state=State.STOPPED, reason=event["reason"]))
+            self.shelved[number] = event["compute"]
+
+    def _unshelve(self, event: Event) -> None:
+        for number in event["trials"]:
+            trial = self.trials[number]
+            reason = next(one.reason for one in reversed(trial.decisions) if one.action == "pause")
+            self._put(dataclasses.replace(trial, state=State.PAUSED, reason=reason))
 
     def _points(self, event: Event) -> None:
         if self.owners.get(event["trial"]) != event["owner"]:
@@ -153,7 +231,10 @@ class Ledger:
         if self.owners.pop(number, None) is None:
             return
         trial = self.trials[number]
-        curve, seconds = trial.curve, event.get("seconds")
+        curve, seconds, step = trial.curve, event.get("seconds"), event.get("step", 0)
+        if not step and event.get("values") and not len(curve) and trial.origin != "imported":
+            step = self.length  # it gave a result and never said how far it had come
+        trained = trial.trained + self.meter.close(trial, step)
         if final := event.get("final"):
             curve.append(max(event["step"], curve.last_step), final)
         self._put(
@@ -169,16 +250,26 @@ class Ledger:
                 trial.origin,
                 trial.parent,
                 event.get("reason"),
-                event.get("forecast"),
+                event.get("forecast", trial.forecast),
                 trial.tags,
                 event.get("traceback"),
                 trial.deaths + event.get("died", False),
                 trial.protected,
+                trial.forecast_spread,
+                trial.decisions,
+                trial.saves,
+                trial.saved_at,
+                trained,
+                trial.snapshots,
+                trial.branched_at,
             )
         )
+        # Only a run that goes to its end shows the order for certain.
+        if "saves_first" in event and (state is State.COMPLETE or not self.longest):
+            self.saves_first = event["saves_first"]
         if event.get("retry"):
             self.due[number] = False
-        if trial.origin != "imported" and (state is State.COMPLETE or state is State.STOPPED):
+        if trial.origin != "imported" and state in _RESULTS:
             self.results += 1
             if state is State.COMPLETE and event["step"] > self.longest:
                 self.longest = event["step"]
@@ -200,5 +291,10 @@ _APPLY = {
     "restart": Ledger._restart,
     "rewind": Ledger._rewind,
     "points": Ledger._points,
+    "saved": Ledger._saved,
+    "snapshots": Ledger._snapshots,
+    "decision": Ledger._decision,
+    "shelve": Ledger._shelve,
+    "unshelve": Ledger._unshelve,
     "end": Ledger._end,
 }

@@ -1,5 +1,6 @@
 """One attempt at a trial: takes its reports, decides on stopping, and judges its end."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Mapping
@@ -9,13 +10,38 @@ from typing import TYPE_CHECKING
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Schedule
+from foretune.records.trial import Decision
 from foretune.stoppers.divergence import Divergence
 from foretune.store.ledger import Event
+from foretune.study import branching
+from foretune.study.decisions import StopperError, decision_event, judged_after, opinion
 from foretune.study.outcome import Ending, NotReportedError, measure, violation
 from foretune.study.settings import is_near
 
 if TYPE_CHECKING:
     from foretune.study.dispatch import Dispatcher
+
+
+class _Order:
+    """Tells whether a run that does not count its own steps saves each state before it reports it."""
+
+    __slots__ = ("_ahead", "_alternates", "is_inexact")
+
+    def __init__(self) -> None:
+        self.is_inexact = False
+        self._ahead = False
+        self._alternates = True
+
+    def saved(self, exact: bool) -> None:
+        self.is_inexact = not exact
+        self._alternates, self._ahead = self._alternates and not self._ahead, True
+
+    def reported(self) -> None:
+        self._alternates, self._ahead = self._alternates and self._ahead, False
+
+    @property
+    def saves_first(self) -> bool:
+        return self._alternates and not self._ahead
 
 
 class Attempt:
@@ -30,10 +56,18 @@ class Attempt:
         self.reason: str | None = None
         self.schedule: Schedule | None = None  # its own, where it was asked for with one
         self._watches: list[Divergence] = []  # made at the first report, which most black boxes never make
+        self._pausing = False
+        self._loads = False
+        self._order = _Order()
+        self._judged_after, self._must_save = -math.inf, False
         # A run that starts again keeps its old points until it is known whether it goes on from them.
         self.stale = bool(len(self.curve))
         if self.stale:
             self.curve = Curve(horizon=self.curve.horizon)
+            trial = dispatcher.ledger.trials[number]
+            self._judged_after = judged_after(trial)
+            # Or else a run whose checkpoint lags could be paused, and redo the same steps, again and again.
+            self._must_save = trial.saves and dispatcher.ledger.resumes_at(trial) < self._judged_after
 
     def folder(self) -> Path:
         return self.dispatcher.folder / str(self.number)
@@ -44,13 +78,32 @@ class Attempt:
         if (journal := self.dispatcher.book.journal) is not None:
             journal.flush(sync=True)
 
+    def fetch(self) -> Path:
+        self._loads = True
+        return self.folder()
+
+    def saved(self, step: float, exact: bool) -> None:
+        self._require_open()
+        self._order.saved(exact)
+        self._must_save = False
+        dispatcher = self.dispatcher
+        # A function that never loads would start afresh, and an asker's own schedule would be lost.
+        resumable = self._loads and self.schedule is None
+        with dispatcher.book.writing() as events:
+            if dispatcher.owns(self.number):
+                events.append({"kind": "saved", "trial": self.number, "step": step, "resumable": resumable})
+        if events and resumable:
+            branching.offer(dispatcher, self.number, step)
+
     def rewind(self, step: float | None) -> None:
         self._require_open()
+        ledger = self.dispatcher.ledger
         with self.dispatcher.book.writing() as events:
             if self.dispatcher.owns(self.number):
+                step = None if step is None else ledger.true_step(ledger.trials[self.number], step)
                 events.append({"kind": "rewind", "trial": self.number, "step": step})
         if events:
-            self.curve = self.dispatcher.ledger.trials[self.number].curve
+            self.curve = ledger.trials[self.number].curve
         self.stale = False
         self._review()
 
@@ -69,13 +122,38 @@ class Attempt:
             if book.journal is not None:
                 book.journal.report((self.number, len(self.curve) - 1, step, metrics, controls))
                 book.absorb()
+            self._order.reported()
             ruin = self._watch(step, metrics)
             self.reason = self.reason or ruin
             if self.reason is None and dispatcher.stopper is not None and not self._at_end(step):
-                trial = dispatcher.ledger.trials[self.number]
-                if not trial.protected:
-                    self.reason = dispatcher.stopper.reason_to_stop(trial, dispatcher.search) or None
+                self._consult(step)
         return self.reason
+
+    def _consult(self, step: float) -> None:
+        dispatcher = self.dispatcher
+        trial = dispatcher.ledger.trials[self.number]
+        if trial.protected or step <= self._judged_after or self._must_save:
+            return
+        try:
+            decision = opinion(dispatcher.stopper, trial, dispatcher.search)
+        except StopperError as error:
+            decision, self._judged_after = Decision("go on", f"{error}; the run is left alone"), math.inf
+        if decision is None:
+            return
+        if decision.action == "pause" and not trial.saves:
+            decision = dataclasses.replace(decision, action="stop")
+        self._record(decision, step)
+        if decision.action != "go on":
+            self.reason, self._pausing = decision.reason, decision.action == "pause"
+
+    def note(self, step: float, text: str) -> None:
+        self._record(Decision("go on", text), step)
+
+    def _record(self, decision: Decision, step: float) -> None:
+        dispatcher = self.dispatcher
+        with dispatcher.book.writing() as events:
+            if dispatcher.owns(self.number):
+                events.append(decision_event(dispatcher.ledger.trials[self.number], decision, step))
 
     def _require_open(self) -> None:
         if not self.open:
@@ -123,6 +201,8 @@ class Attempt:
                 ("diverged", f"{trouble}, then {ending.error}") if trouble else ("failed", ending.error)
             )
             return event | {"state": state, "reason": reason, "traceback": ending.traceback}
+        if self._order.is_inexact:
+            event["saves_first"] = self._order.saves_first
         names, limits = self.dispatcher.names, self.dispatcher.ledger.settings["limits"]
         steps_known = self.dispatcher.search.steps is not None
         cut_short = self.reason is not None and (ending.stop_seen or steps_known) and not self._at_end(step)
@@ -147,6 +227,7 @@ class Attempt:
                 {name: final[name] for name in final if name not in reported} if reported else final
             )
         if trouble or cut_short:
-            return event | {"state": "diverged" if trouble else "stopped", "reason": trouble or self.reason}
+            state = "diverged" if trouble else "paused" if self._pausing else "stopped"
+            return event | {"state": state, "reason": trouble or self.reason}
         event["state"] = "complete"
         return event

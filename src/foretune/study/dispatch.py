@@ -3,24 +3,27 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
-from foretune.records.protocols import Sampler, Stopper
-from foretune.records.trial import Config, Search, Trial
+from foretune.records.protocols import Sampler, Schedule, Stopper
+from foretune.records.trial import Branch, Config, Search, State, Trial
 from foretune.space import Space
 from foretune.store.book import Book
 from foretune.store.ledger import Event
 from foretune.store.owners import is_dead, this_process
+from foretune.study import branching, freezer
 from foretune.study.attempt import Attempt
+from foretune.study.budget import Budget
 from foretune.study.outcome import Ending
 
 log = logging.getLogger("foretune")
 
 _PATROL_SECONDS = 1.0
+_NO_LIMIT = Budget()
 _MASK = 2**64 - 1
 
 
@@ -37,7 +40,14 @@ def trial_seed(seed: int, number: int) -> int:
 
 class Dispatcher:
     def __init__(
-        self, book: Book, space: Space, sampler: Sampler, stopper: Stopper | None, folder: Path, retries: int
+        self,
+        book: Book,
+        space: Space,
+        sampler: Sampler,
+        stopper: Stopper | None,
+        schedule: Schedule | None,
+        folder: Path,
+        retries: int,
     ) -> None:
         self.book = book
         self.ledger = ledger = book.ledger
@@ -47,48 +57,82 @@ class Dispatcher:
         self.retries = retries
         self.names = [objective.name for objective in ledger.objectives]
         seed, steps = ledger.settings["seed"], ledger.settings["steps"]
-        self.search = Search(space, ledger.objectives, seed, ledger.trials, ledger.changes, steps)
+        self._search = Search(
+            space, ledger.objectives, seed, ledger.trials, ledger.changes, steps, schedule=schedule
+        )
         self._owner = "" if book.journal is None else this_process()
         self._patrolled = 0.0
 
-    def plan_for(self, budget: int | None) -> None:
-        self.search = dataclasses.replace(self.search, budget=budget)
+    @property
+    def search(self) -> Search:
+        search = self._search
+        if (search.steps or search.compute) and (used := self.ledger.used) != search.used:
+            search = self._search = dataclasses.replace(search, used=used)
+        return search
+
+    def plan_for(self, budget: Budget) -> None:
+        self._search = dataclasses.replace(self._search, budget=budget.trials, compute=budget.compute)
+
+    def files_of(self, number: int) -> Path:
+        """The folder from which the driver reads a trial's checkpoint and snapshots."""
+        return self.folder / str(number)
 
     def owns(self, number: int) -> bool:
         return self.ledger.owners.get(number) == self._owner
 
     def start_next(
-        self, budget: int | None = None, seed: int | None = None, tags: Mapping[str, Any] | None = None
+        self, budget: Budget = _NO_LIMIT, seed: int | None = None, tags: Mapping[str, Any] | None = None
     ) -> Attempt | None:
-        """A trial that is due again, else a queued config, else the sampler's; None if the budget is spent.
+        """A trial that is due again or thawed, else a new one; None if the budget covers none of them.
 
         With `seed` or `tags`, the trial is a new one.
         """
-        ledger = self.ledger
         if self.book.journal is not None and time.monotonic() - self._patrolled > _PATROL_SECONDS:
             self.patrol()
+        if self.ledger.shelved:
+            freezer.unshelve(self, budget)
         with self.book.writing() as events:
-            has_room = budget is None or ledger.spent < budget
             is_plain = seed is None and tags is None
-            for number in ledger.due if is_plain else ():
-                if has_room or not ledger.due_for_budget(number):
-                    events.append(
-                        {"kind": "restart", "trial": number, "owner": self._owner, "time": time.time()}
-                    )
-                    break
-            else:
-                if not has_room:
+            if is_plain:
+                events.extend(self._again(budget))
+            if not events:
+                if not budget.covers_new(self):
                     return None
-                if is_plain and ledger.queue:
-                    events.append(self.start_event(ledger.queue[0], "queued"))
-                elif (config := self.sampler.propose(self.search)) is not None:
-                    events.append(self.start_event(config, "sampled" if is_plain else "given", seed, tags))
-                else:
-                    raise SpaceUsedUpError(
-                        f"the space is used up: every config has been tried, in {len(ledger.trials)} trials; "
-                        "widen it, or give the sampler replicates=True"
-                    )
-        return self._attempt(events[0]["trial"])
+                events.append(self._new(budget, is_plain, seed, tags))
+        return self._attempt(events[-1]["trial"])
+
+    def _again(self, budget: Budget) -> list[Event]:
+        ledger = self.ledger
+        due = (number for number in ledger.due if budget.covers(ledger, ledger.trials[number]))
+        if (number := next(due, None)) is not None:
+            events = []
+        elif thaw := freezer.thaw(self, budget):
+            number, events = thaw["trial"], [thaw]
+        else:
+            return []
+        return [*events, {"kind": "restart", "trial": number, "owner": self._owner, "time": time.time()}]
+
+    def _new(self, budget: Budget, is_plain: bool, seed: int | None, tags: Mapping[str, Any] | None) -> Event:
+        ledger = self.ledger
+        if is_plain and ledger.queue:
+            event = self.start_event(ledger.queue[0], "queued")
+        elif is_plain and (branch := branching.propose(self)):
+            return self._child(branch)
+        elif (config := self.sampler.propose(self.search)) is not None:
+            event = self.start_event(config, "sampled" if is_plain else "given", seed, tags)
+        else:
+            raise SpaceUsedUpError(
+                f"the space is used up: every config has been tried, in {len(ledger.trials)} trials; "
+                "widen it, or give the sampler replicates=True"
+            )
+        if budget.is_last_chance(self):
+            event["protected"] = True
+        return event
+
+    def _child(self, branch: Branch) -> Event:
+        # The parent's seed: one run on that seed can then replay the whole ancestry.
+        event = self.start_event(branch.config, "sampled", self.ledger.trials[branch.parent].seed)
+        return event | {"parent": branch.parent, "stamp": branch.step}
 
     def start(self, config: Config, origin: str, seed: int | None, tags: Mapping[str, Any] | None) -> Attempt:
         with self.book.writing() as events:
@@ -103,7 +147,7 @@ class Dispatcher:
             "kind": "start",
             "trial": number,
             "config": config,
-            "seed": trial_seed(self.search.seed, number) if seed is None else seed,
+            "seed": trial_seed(self._search.seed, number) if seed is None else seed,
             "origin": origin,
             "owner": self._owner,
             "time": time.time(),
@@ -132,17 +176,39 @@ class Dispatcher:
         with self.book.writing(sync=True) as events:
             start = self.start_event(config, "imported")
             end = Attempt(self, start["trial"], Curve()).judge_import(curve, returned)
-            points = {
-                "kind": "points",
-                "trial": start["trial"],
-                "owner": self._owner,
-                "row": 0,
-                "steps": curve.steps.tolist(),
-                "metrics": {name: cells.tolist() for name, cells in curve.metrics.items()},
-                "controls": {name: cells.tolist() for name, cells in curve.controls.items()},
-            }
-            events.extend([start, points, end] if len(curve) else [start, end])
+            events.extend([start, *self._points(start["trial"], curve), end])
         return self.ledger.trials[start["trial"]]
+
+    def add_all(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Ended trials from elsewhere, as they are, in one transaction."""
+        with self.book.writing(sync=True) as events:
+            first = len(self.ledger.trials)
+            for number, trial in enumerate(trials, first):
+                start = self.start_event(trial.config, "imported", trial.seed, trial.tags) | {"trial": number}
+                end = {
+                    "kind": "end",
+                    "trial": number,
+                    "state": State(trial.state).value,
+                    "step": trial.curve.last_step,
+                    "values": [float(value) for value in trial.values],
+                    "violation": trial.violation,
+                    "seconds": trial.seconds,
+                    "reason": trial.reason,
+                }
+                events.extend([start, *self._points(number, trial.curve), end])
+        return self.ledger.trials[first : first + len(trials)]
+
+    def _points(self, number: int, curve: Curve) -> list[Event]:
+        points = {
+            "kind": "points",
+            "trial": number,
+            "owner": self._owner,
+            "row": 0,
+            "steps": curve.steps.tolist(),
+            "metrics": {name: cells.tolist() for name, cells in curve.metrics.items()},
+            "controls": {name: cells.tolist() for name, cells in curve.controls.items()},
+        }
+        return [points] if len(curve) else []
 
     def interrupt(self, attempt: Attempt, reason: str, *, died: bool = False) -> Trial:
         event = self._interruption(attempt.number, reason, died)
@@ -177,24 +243,31 @@ class Dispatcher:
             "retry": retry,
         }
 
-    def _fits(self, config: Config) -> bool:
+    def fits(self, config: Config) -> bool:
         try:
             self.search.space.check(config)
         except UsageError:
             return False
         return True
 
+    def enqueue(self, given: Config, again: bool) -> None:
+        queued = self.ledger.ever_queued
+        with self.book.writing(sync=True) as events:
+            if again or repr(given) not in queued:
+                config = self._search.space.complete(given, trial_seed(self._search.seed, -2 - len(queued)))
+                events.append({"kind": "queue", "given": given, "config": config})
+
     def recall(self, choose: Callable[[], Iterable[int]]) -> None:
         """Have the chosen trials run again to their ends, if the space still holds them."""
         with self.book.writing(sync=True) as events:
-            numbers = [number for number in choose() if self._fits(self.ledger.trials[number].config)]
+            numbers = [number for number in choose() if self.fits(self.ledger.trials[number].config)]
             events.extend({"kind": "due", "trial": number, "protected": True} for number in numbers)
 
     def withdraw_misfits(self) -> None:
         """What waits to run must fit the space as it is now."""
         ledger = self.ledger
-        configs = [config for config in ledger.queue if not self._fits(config)]
-        numbers = [number for number in ledger.due if not self._fits(ledger.trials[number].config)]
+        configs = [config for config in ledger.queue if not self.fits(config)]
+        numbers = [number for number in ledger.due if not self.fits(ledger.trials[number].config)]
         if configs or numbers:
             self.book.write({"kind": "withdraw", "configs": configs, "trials": numbers})
             log.warning(

@@ -10,9 +10,9 @@ from foretune.errors import UsageError
 from foretune.records.trial import State, Trial
 from foretune.run import Run
 from foretune.study.attempt import Attempt
+from foretune.study.complaints import SearchError, first_complaint
 from foretune.study.dispatch import Dispatcher, log
 from foretune.study.outcome import Ending, NoResultError, NotReportedError
-from foretune.study.settings import is_near
 from foretune.study.worker import Job, Work, call
 
 Source = Callable[[], Attempt | None]
@@ -20,25 +20,6 @@ Source = Callable[[], Attempt | None]
 
 _FAILURES_TO_STOP = 5
 _GIVEN_UP_TO_STOP = 3
-
-
-class SearchError(UsageError):
-    """A search was stopped because going on would waste its budget. Its trials are kept."""
-
-
-def wrong_length(dispatcher: Dispatcher, trial: Trial, longest_before: float) -> str | None:
-    """A complaint, if this is the study's first complete run and it ended far from `steps`."""
-    steps, ended = dispatcher.search.steps, dispatcher.ledger.longest
-    if not steps or longest_before or not ended or trial.state is not State.COMPLETE or is_near(ended, steps):
-        return None
-    return length_advice(f"trial {trial.number}", ended, steps)
-
-
-def length_advice(run: str, ended: float, steps: int) -> str:
-    return (
-        f"{run} ended at step {ended:.0f}, but the study has steps={steps}, which sets its schedule; "
-        "make steps= the number of optimiser updates in a run, and bind the optimiser or report with step="
-    )
 
 
 class _CtrlC:
@@ -163,7 +144,7 @@ class Loop:
             self._note_failure(trial, ending.misuse)
             return
         self._any_worked, self._given_up = True, 0
-        if complaint := wrong_length(dispatcher, trial, longest):
+        if complaint := first_complaint(dispatcher, trial, longest):
             raise SearchError(complaint)
 
     def _note_failure(self, trial: Trial, misuse: bool) -> None:
@@ -211,9 +192,5 @@ class _Traceback(Exception):
 
 
 def _answer(attempt: Attempt, request: str, *arguments: Any) -> Any:
-    if request == "report":
-        return attempt.report(*arguments)
-    if request == "rewind":
-        attempt.rewind(*arguments)
-        return attempt.curve
-    return attempt.flush()
+    answer = getattr(attempt, request)(*arguments)
+    return attempt.curve if request == "rewind" else answer

@@ -1,5 +1,6 @@
 """Reads how a run ended: its result or error, and whether it kept to the limits."""
 
+import dataclasses
 import math
 import traceback
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,10 @@ from typing import Any
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
-from foretune.records.trial import Objective
+from foretune.records.trial import Objective, State, Trial
 from foretune.run import Run, as_number, as_numbers, describe
+from foretune.space import Space, pack, unpack
+from foretune.store.addresses import masked
 
 
 class NoResultError(UsageError):
@@ -61,10 +64,26 @@ def returned(run: Run, result: Any, objectives: Sequence[Objective]) -> Ending:
 
 def raised(run: Run, error: BaseException | str) -> Ending:
     if isinstance(error, str):
-        return Ending(run.step, run.stop_seen, {}, error)
-    line = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:1000]
-    text = "".join(traceback.format_exception(error))
+        return Ending(run.step, run.stop_seen, {}, masked(error))
+    line = " ".join(masked(f"{type(error).__name__}: {error}").split()).removesuffix(":")[:1000]
+    text = masked("".join(traceback.format_exception(error)))
     return Ending(run.step, run.stop_seen, {}, line, text, isinstance(error, UsageError))
+
+
+def imported(trial: Trial, space: Space, objectives: Sequence[Objective]) -> Trial:
+    """A trial from elsewhere, once it is known to fit. One that failed early may lack parameters."""
+    if trial.state in (State.RUNNING, State.PAUSED):
+        raise UsageError(f"trial {trial.number} is {trial.state}; only a trial that has ended can be added")
+    is_result = len(trial.values) == len(objectives) and all(map(math.isfinite, trial.values))
+    if not is_result and (trial.state == State.COMPLETE or len(trial.values) not in (0, len(objectives))):
+        raise UsageError(
+            f"trial {trial.number} has the values {trial.values}; give one for each of the study's "
+            f"{len(objectives)} objectives, and finite ones if it is complete"
+        )
+    space.check(trial.config, partial=True)
+    return dataclasses.replace(
+        trial, config=unpack(pack(dict(trial.config))), tags=unpack(pack(dict(trial.tags)))
+    )
 
 
 def measure(names: Sequence[str], curve: Curve, final: Mapping[str, float]) -> list[float]:

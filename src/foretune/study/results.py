@@ -1,5 +1,6 @@
 """Reads results out of trials: the Pareto front, re-runs with their spread, and tables."""
 
+import dataclasses
 import json
 import math
 import statistics
@@ -11,12 +12,14 @@ import numpy as np
 
 from foretune.records.trial import Config, State, Trial
 from foretune.space import pack
+from foretune.store.compute import BUDGETED
 from foretune.store.ledger import Ledger, can_win
 
 if TYPE_CHECKING:
     import polars as pl
 
 RERUN_OF = "rerun_of"
+_CUT_SHORT = (State.STOPPED, State.PAUSED, State.DIVERGED)
 
 
 def ranked(ledger: Ledger) -> list[Trial]:
@@ -86,6 +89,19 @@ def reruns(ledger: Ledger) -> list[Reruns]:
     return sorted(summaries, key=lambda one: (one.lost / (one.lost + len(one.values)), sign * one.mean))
 
 
+def compute(ledger: Ledger) -> dict[str, float] | None:
+    """The full runs used, and those saved against running each trial from its start to its end."""
+    if not ledger.length:
+        return None
+    saved = sum(
+        (ledger.length if trial.state in _CUT_SHORT else trial.curve.last_step or ledger.length)
+        - trial.trained
+        for trial in ledger.trials
+        if trial.origin in BUDGETED and trial.state in (*_CUT_SHORT, State.COMPLETE)
+    )
+    return {"used": ledger.used, "saved": saved / ledger.length}
+
+
 def as_data(ledger: Ledger, trial: Trial) -> dict[str, Any]:
     """A trial without its curve, as plain data."""
     return {
@@ -101,7 +117,12 @@ def as_data(ledger: Ledger, trial: Trial) -> dict[str, Any]:
         "origin": trial.origin,
         "violation": trial.violation,
         "forecast": trial.forecast,
+        "forecast_spread": trial.forecast_spread,
         "reason": trial.reason,
+        "trained": trial.trained,
+        "parent": trial.parent,
+        "branched_at": trial.branched_at,
+        "decisions": [dataclasses.asdict(decision) for decision in trial.decisions],
         "tags": dict(trial.tags),
     }
 
@@ -112,6 +133,8 @@ def trial_table(ledger: Ledger) -> "pl.DataFrame":
     declared = [entry["name"] for entry in ledger.settings["space"]["parameters"]]
     objectives = [objective.name for objective in ledger.objectives]
     own = ("step", "seconds", "seed", "origin", "violation", "forecast", "reason")
+    # These give way to a parameter or metric of the same name.
+    later = ("forecast_spread", "trained", "parent", "branched_at")
     columns = {name: [row[name] for row in rows] for name in ("number", "state", "value")}
     taken = {*columns, *own}
     for prefix, part, names in (
@@ -125,7 +148,13 @@ def trial_table(ledger: Ledger) -> "pl.DataFrame":
         ("tag", "tags", _names(row["tags"] for row in rows)),
     ):
         columns |= {_free(name, prefix, taken): [row[part].get(name) for row in rows] for name in names}
-    return _frame(columns | {name: [row[name] for row in rows] for name in own})
+    columns |= {name: [row[name] for row in rows] for name in own}
+    columns |= {_free(name, "trial", taken): [row[name] for row in rows] for name in later}
+    columns[_free("decisions", "trial", taken)] = [
+        "; ".join(f"{one.action} at {one.step:g}: {one.reason}" for one in trial.decisions) or None
+        for trial in ledger.trials
+    ]
+    return _frame(columns)
 
 
 def point_table(trials: Sequence[Trial]) -> "pl.DataFrame":

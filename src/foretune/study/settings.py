@@ -4,9 +4,11 @@ import math
 import numbers
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.records.protocols import Schedule
 from foretune.records.trial import Objective
 from foretune.run import as_number
 from foretune.space import Space
@@ -66,16 +68,47 @@ def in_words(objectives: Sequence[Objective]) -> str:
     return " and ".join(f"{'maximize' if one.maximize else 'minimize'} {one.name!r}" for one in objectives)
 
 
-def reconcile(
-    ledger: Ledger,
-    space: Space | None,
-    objectives: tuple[Objective, ...],
-    limits: dict[str, list[float]] | None,
-    steps: int | None,
-    seed: int | None,
-    extend: bool,
-) -> Event:
+def checked_schedule(schedule: Schedule | None) -> Schedule | None:
+    if schedule is not None and (isinstance(schedule, type) or not hasattr(schedule, "plan")):
+        raise UsageError(f"schedule= takes a schedule, such as ft.schedules.Cosine(), not {schedule!r}")
+    return schedule
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The settings that were given to `Study`, checked."""
+
+    space: Space | None
+    objectives: tuple[Objective, ...]
+    limits: dict[str, list[float]] | None
+    steps: int | None
+    seed: int | None
+    extend: bool
+
+    @classmethod
+    def read(
+        cls,
+        space: Space | None,
+        minimize: Names,
+        maximize: Names,
+        limits: Limits | None,
+        steps: Any,
+        seed: Any,
+        extend: bool,
+    ) -> "Wanted":
+        return cls(
+            space,
+            read_objectives(minimize, maximize),
+            None if limits is None else read_limits(limits),
+            None if steps is None else whole("steps", steps, 1),
+            None if seed is None else whole("seed", seed, 0),
+            extend,
+        )
+
+
+def reconcile(ledger: Ledger, wanted: Wanted) -> Event:
     """The settings that hold from now on. What is not given is kept from before."""
+    space, objectives, limits, steps = wanted.space, wanted.objectives, wanted.limits, wanted.steps
     stored = ledger.settings or {
         "kind": "settings",
         "token": os.urandom(6).hex(),
@@ -96,8 +129,8 @@ def reconcile(
         if limits is not None and limits != stored["limits"]:
             raise UsageError(f"the stored study has limits={stored['limits']}, not {limits}; {way_out}")
         if steps is not None and steps != stored["steps"]:
-            _check_new_steps(ledger, steps, extend)
-    given = {"space": None if space is None else space.to_json(), "steps": steps, "seed": seed}
+            _check_new_steps(ledger, steps, wanted.extend)
+    given = {"space": None if space is None else space.to_json(), "steps": steps, "seed": wanted.seed}
     return stored | {name: value for name, value in given.items() if value is not None}
 
 

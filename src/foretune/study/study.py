@@ -2,9 +2,7 @@
 
 import copy
 import dataclasses
-import math
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,17 +11,17 @@ from foretune.errors import UnknownNameError, UsageError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import Config, State, Trial
-from foretune.run import Run, as_number, made
+from foretune.run import Run, made
 from foretune.samplers import make_sampler
+from foretune.schedules import Table
 from foretune.space import Parameter, Space, pack, unpack
 from foretune.stoppers import make_stopper
 from foretune.store import checkpoints
-from foretune.store.book import Book, locate
-from foretune.store.ledger import Event
-from foretune.study import outcome, places, results, settings
+from foretune.study import ancestry, branching, opening, outcome, places, results, settings
 from foretune.study.attempt import Attempt
-from foretune.study.dispatch import Dispatcher, log, trial_seed
-from foretune.study.loop import Loop, Source, length_advice, wrong_length
+from foretune.study.complaints import first_complaint
+from foretune.study.dispatch import Dispatcher, log
+from foretune.study.loop import Loop, Source
 from foretune.study.settings import Limits, Names, whole
 from foretune.study.supply import Supply, reruns_of
 from foretune.study.worker import Function, Work
@@ -59,54 +57,30 @@ class Study:
     ) -> None:
         # Whatever can be refused is refused before a file is made.
         space = None if space is None else Space(space, constraints)
-        objectives = settings.read_objectives(minimize, maximize)
-        ranges = None if limits is None else settings.read_limits(limits)
-        steps = None if steps is None else whole("steps", steps, 1)
-        seed = None if seed is None else whole("seed", seed, 0)
+        wanted = settings.Wanted.read(space, minimize, maximize, limits, steps, seed, extend)
         retries = whole("retries", retries, 0)
-        self.schedule = _checked_schedule(schedule)
+        self.schedule = settings.checked_schedule(schedule)
         self.stopper = make_stopper(stopper)
-        if name is not None and not (isinstance(name, str) and name):
-            raise UsageError(f"name= takes a string that is not empty, not {name!r}")
         if space is not None:
-            sampler = make_sampler(sampler, space, objectives or settings.read_objectives(True, None))
-        elif locate(store) is None:
-            raise UsageError("a study needs a space, as in Study({'x': ft.Float(0, 1)}), or a store= to open")
-        is_unasked = store is None and steps is not None
-        location = locate(places.new_store() if is_unasked else store)
-        self._book = book = Book(location, name, create=space is not None)
+            sampler = make_sampler(sampler, space, wanted.objectives or settings.read_objectives(True, None))
+        self._book = book = opening.open_book(store, name, wanted)
         self.store = None if book.journal is None else book.journal.database.label  # with no password
-        self._ledger = ledger = book.ledger
         self.name = name if book.journal is None else book.journal.name
-        if is_unasked:
-            log.warning(f"foretune keeps this study in {self.store}; pass that as store= to resume it")
-        if space is None and not ledger.settings:
-            raise UsageError(f"the study {self.name!r} was never set up; pass its space")
-
-        def changes() -> list[Event]:
-            wanted = settings.reconcile(ledger, space, objectives, ranges, steps, seed, extend)
-            return [] if repr(wanted) == repr(ledger.settings) else [wanted]
-
-        steps_before = ledger.settings.get("steps")
-        if changes():
-            with book.writing(sync=True) as events:
-                events.extend(changes())
+        self._ledger = ledger = book.ledger
+        is_extended = opening.settle(book, wanted)
         self.space = Space(Space.from_json(ledger.settings["space"]), constraints) if space is None else space
         self.objectives = ledger.objectives
         self.steps: int | None = ledger.settings["steps"]
         self.seed: int = ledger.settings["seed"]
         self.sampler = make_sampler(sampler, self.space, self.objectives)
+        branching.check(self.sampler, self.steps)
+        if stopper == "auto" and isinstance(self.sampler, Stopper):
+            self.stopper = self.sampler  # a population does its own selection
         self._folder = places.folder_of(self.store, ledger.settings["token"], folder)
-        self._dispatcher = Dispatcher(book, self.space, self.sampler, self.stopper, self._folder, retries)
-        self._dispatcher.patrol()
-        self._dispatcher.withdraw_misfits()
-        if extend and self.steps != steps_before:
-            self._dispatcher.recall(lambda: [trial.number for trial in ledger.trials if self._extends(trial)])
-
-    def _extends(self, trial: Trial) -> bool:
-        return (
-            trial.state is State.COMPLETE and (self._folder / str(trial.number) / checkpoints.FILE).exists()
+        self._dispatcher = Dispatcher(
+            book, self.space, self.sampler, self.stopper, self.schedule, self._folder, retries
         )
+        opening.tidy(self._dispatcher, is_extended)
 
     @property
     def trials(self) -> list[Trial]:
@@ -127,6 +101,12 @@ class Study:
         """The Pareto front: complete trials within the limits that no other beats on every objective."""
         self._book.refresh()
         return results.front(self._ledger)
+
+    @property
+    def used(self) -> float:
+        """The compute spent so far in full runs, as `budget=` counts it: steps trained over `steps`."""
+        self._book.refresh()
+        return self._ledger.used
 
     def importance(self, objective: str | None = None) -> dict[str, float]:
         """Each parameter's share of the variation in an objective, by default the first, largest first."""
@@ -169,11 +149,11 @@ class Study:
         if config is None and schedule is None and seed is None and tags is None:
             attempt = self._dispatcher.start_next()
         else:
-            schedule = _checked_schedule(schedule)
+            schedule = settings.checked_schedule(schedule)
             seed = None if seed is None else whole("seed", seed, 0)
             tags = unpack(pack(dict(tags or {})))
             if config is None:
-                attempt = self._dispatcher.start_next(None, seed, tags)
+                attempt = self._dispatcher.start_next(seed=seed, tags=tags)
             else:
                 attempt = self._dispatcher.start(self.space.check(config), "given", seed, tags)
         assert attempt is not None  # there is no budget here
@@ -201,7 +181,7 @@ class Study:
             ending = outcome.raised(run, error)
         trial = self._dispatcher.finish(attempt, ending)
         run.release()
-        if complaint := wrong_length(self._dispatcher, trial, longest):
+        if complaint := first_complaint(self._dispatcher, trial, longest):
             log.warning(complaint)
         return trial
 
@@ -246,16 +226,18 @@ class Study:
 
         A config that was queued before is passed over unless `again`, so a script can be run twice.
         """
-        given = self.space.check(config, partial=True)
-        with self._book.writing(sync=True) as events:
-            if again or repr(given) not in self._ledger.ever_queued:
-                seed = trial_seed(self.seed, -2 - len(self._ledger.ever_queued))
-                events.append({"kind": "queue", "given": given, "config": self.space.complete(given, seed)})
+        self._dispatcher.enqueue(self.space.check(config, partial=True), again)
 
     def add(self, config: Mapping[str, Any], value: Any = None, *, curve: Curve | None = None) -> Trial:
         """Record a result from elsewhere: a value as for `tell`, a curve, or both. It spends no budget."""
         return self._dispatcher.add(
             self.space.check(config), outcome.read_result(value, self.objectives), curve
+        )
+
+    def add_all(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Record ended trials from elsewhere with their own states, all or none. They get new numbers."""
+        return self._dispatcher.add_all(
+            [outcome.imported(one, self.space, self.objectives) for one in trials]
         )
 
     def resume(self, *trials: Trial | int) -> None:
@@ -271,8 +253,13 @@ class Study:
 
     def checkpoint(self, trial: Trial | int) -> Any:
         """What the trial last passed to `run.save`, or None."""
-        saved = checkpoints.load(self._folder / str(self._trial(trial).number))
+        saved = checkpoints.load(self._dispatcher.files_of(self._trial(trial).number))
         return None if saved is None else saved[0]
+
+    def schedule_of(self, trial: Trial | int) -> Table:
+        """The controls of a trial from step 0, through its ancestors, as a schedule for another run."""
+        self._book.refresh()
+        return ancestry.schedule(self._ledger, self._trial(trial), self.schedule)
 
     def _trial(self, trial: Trial | int) -> Trial:
         number = whole("a trial's number", trial.number if isinstance(trial, Trial) else trial, 0)
@@ -288,41 +275,20 @@ class Study:
         trials: int | None = None,
         *,
         more: int | None = None,
+        budget: float | None = None,
         seconds: float | None = None,
         workers: int = 1,
         callback: Callable[[Trial], Any] | None = None,
     ) -> "Study":
         """Run `function` until the study has `trials` trials in all, or `more` than now, or `seconds` are up.
 
-        When the time is up, running trials finish and no more start. `callback` gets each trial as it ends.
+        `budget` is the compute in all, in full runs. When the time is up, running trials finish and no more
+        start. `callback` gets each trial as it ends or is paused.
         """
-        dispatcher, ledger = self._dispatcher, self._ledger
-        dispatcher.patrol()
-        budget = None if trials is None else whole("trials", trials, 0)
-        if more is not None:
-            budget = max(budget or 0, ledger.spent) + whole("more", more, 0)
-        limit = math.inf if seconds is None else as_number(seconds)
-        if limit is None or not limit >= 0:
-            raise UsageError(f"seconds must be a number, 0 or more, not {seconds!r}")
-        is_finite = all(parameter.size < math.inf for parameter in self.space.parameters.values())
-        if budget is None and seconds is None and not is_finite:
-            raise UsageError("optimize needs a budget: pass trials=, more= or seconds=")
-        if (
-            ledger.longest
-            and self.steps
-            and not settings.is_near(ledger.longest, self.steps)
-            and not ledger.due
-        ):
-            log.warning(length_advice("the longest complete run", ledger.longest, self.steps))
-        dispatcher.plan_for(budget)
-        supply = Supply(dispatcher, budget, time.monotonic() + limit)
+        self._dispatcher.patrol()
+        supply = Supply.read(self._dispatcher, trials, more, budget, seconds)
         self._drive(function, supply, workers, callback)
-        if not supply.started and budget is not None and ledger.spent >= budget:
-            log.warning(
-                f"the budget of {budget} trials is already spent (the study has {ledger.spent}, "
-                f"{len(ledger.owners)} still running); "
-                "pass more= or a larger trials= to go on"
-            )
+        supply.say_if_spent()
         return self
 
     def rerun(
@@ -376,9 +342,3 @@ class Study:
     def __repr__(self) -> str:
         aim, count = settings.in_words(self.objectives), len(self._ledger.trials)
         return f"Study({aim}, {count} trials in {self.store or 'memory'})"
-
-
-def _checked_schedule(schedule: Schedule | None) -> Schedule | None:
-    if schedule is not None and (isinstance(schedule, type) or not hasattr(schedule, "plan")):
-        raise UsageError(f"schedule= takes a schedule, such as ft.schedules.Cosine(), not {schedule!r}")
-    return schedule

@@ -76,3 +76,13 @@ class _Remote:
 
     def folder(self) -> Path:
         return self.path
+
+    def saved(self, step: float, exact: bool) -> None:
+        self.call_driver(("saved", step, exact))
+
+    def note(self, step: float, text: str) -> None:
+        self.call_driver(("note", step, text))
+
+    def fetch(self) -> Path:
+        self.call_driver(("fetch",))
+        return self.path
