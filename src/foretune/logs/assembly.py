@@ -8,7 +8,16 @@ import polars as pl
 
 from foretune.errors import UsageError
 from foretune.logs import clock, pool
-from foretune.logs.names import by_interest, control_of, is_split, is_validation, kind_of, split_run, words_of
+from foretune.logs.names import (
+    by_interest,
+    control_of,
+    counters_among,
+    is_split,
+    is_validation,
+    kind_of,
+    split_run,
+    words_of,
+)
 from foretune.logs.runs import Log, aligned, all_steps, controls_among, placed
 from foretune.logs.sheet import Sheet, as_numbers, check_size, is_blank
 from foretune.records.curve import Curve, Floats
@@ -43,7 +52,7 @@ def _column_named(names: Iterable[str], wanted: tuple[str, ...]) -> str | None:
 def _assemble_run(sheet: Sheet, name: str | None) -> Log:
     rows = _without_remarks(sheet.rows)
     columns = {c.name: numbers for c in rows if (numbers := as_numbers(c)) is not None and numbers.count()}
-    counters = clock.counters_among(columns)
+    counters = counters_among(columns)
     # A column that never moves is a setting, such as `steps`, whatever its name.
     moving = (c for c in counters if len(counters) == 1 or columns[c].min() != columns[c].max())
     counter = next(moving, counters[0] if counters else None)
@@ -96,7 +105,7 @@ def _assemble_run(sheet: Sheet, name: str | None) -> Log:
 
 def _without_remarks(rows: pl.DataFrame) -> pl.DataFrame:
     """Drop empty rows, and those with words in place of a step: a repeated header, or a line of totals."""
-    counters = clock.counters_among(rows.columns)
+    counters = counters_among(rows.columns)
     if counters and rows[counters[0]].dtype == pl.String:
         cells = rows[counters[0]]
         if (numbers := as_numbers(cells)) is not None:
@@ -140,7 +149,7 @@ def _by_split(columns: Mapping[str, pl.Series], splits: pl.Series) -> dict[str, 
         parts = {
             prefix: part for prefix, rows in elsewhere.items() if (part := cells.set(rows, None)).count()
         }
-        if len(parts) == 1 or clock.counters_among([name]):
+        if len(parts) == 1 or counters_among([name]):
             separate[name] = cells
         elif (
             control_of(name) and "" in parts
@@ -163,7 +172,7 @@ def _from_wide(steps: Floats, columns: Mapping[str, pl.Series]) -> tuple[Floats,
         distinct, places = steps[np.flatnonzero(firsts)], np.cumsum(firsts, dtype=np.intp) - 1
     else:
         if not clock.is_unordered(steps):
-            counters = clock.counters_among(columns)
+            counters = counters_among(columns)
             stands = clock.surviving(steps, (present[name] for name in columns if name not in counters))
         distinct = all_steps([steps[stands]])
         places = np.searchsorted(distinct, steps)

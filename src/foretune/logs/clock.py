@@ -6,28 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from foretune.logs.names import split_run, words_of
+from foretune.logs.names import counters_among, counts_epochs
 from foretune.records.curve import Floats
 
 Flags = NDArray[np.bool_]
 
 _MOST_RESTARTS = 1000
-_EPOCHS = ("epoch", "epochs", "train epoch", "current epoch")
-# In order of preference. Names are compared as words, so "_step", "Step" and "STEP" are one.
-_COUNTERS = (
-    *("global step", "globalstep", "trainer global step", "train global step", "step", "steps"),
-    *("train step", "training step", "iter", "iters", "iteration", "iterations", "iter num"),
-    *("update", "updates", "num updates", *_EPOCHS, "training iteration", "round", "batch"),
-    *("timestep", "timesteps", "time total timesteps", "episode", "tokens"),
-)
-
-
-def counters_among(names: Iterable[str]) -> list[str]:
-    """The columns that count progress, the best first."""
-    spelt = {name: " ".join(words_of(name)) for name in names if split_run(name)[0] is None}
-    return sorted(
-        (name for name in spelt if spelt[name] in _COUNTERS), key=lambda n: _COUNTERS.index(spelt[n])
-    )
 
 
 def count_steps(columns: Mapping[str, pl.Series], counter: str, held_out: pl.Series | None) -> Floats:
@@ -54,7 +38,7 @@ def count_steps(columns: Mapping[str, pl.Series], counter: str, held_out: pl.Ser
 
 def step_after(epochs: float, steps: Floats, counter: str, columns: Mapping[str, pl.Series]) -> float | None:
     """The step at which this many epochs are over, where the log shows the length of one."""
-    if _counts_epochs(counter):
+    if counts_epochs(counter):
         return epochs - bool(steps.min() == 0)
     if (name := _epoch_column(columns)) is None:
         return None
@@ -65,11 +49,7 @@ def step_after(epochs: float, steps: Floats, counter: str, columns: Mapping[str,
 
 
 def _epoch_column(names: Iterable[str]) -> str | None:
-    return next(filter(_counts_epochs, counters_among(names)), None)
-
-
-def _counts_epochs(name: str) -> bool:
-    return " ".join(words_of(name)) in _EPOCHS
+    return next(filter(counts_epochs, counters_among(names)), None)
 
 
 def _across_epochs(steps: pl.Series, epochs: pl.Series) -> pl.Series:

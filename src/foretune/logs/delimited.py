@@ -10,8 +10,8 @@ from itertools import pairwise
 import polars as pl
 
 from foretune.errors import UsageError
-from foretune.logs.clock import counters_among
 from foretune.logs.content import Content
+from foretune.logs.names import counters_among
 from foretune.logs.sheet import MAX_CELLS, Sheet, check_size, is_words
 
 _SEPARATORS = "\t;,| "  # in order of precedence: a comma may also be a decimal mark

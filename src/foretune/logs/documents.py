@@ -10,11 +10,11 @@ import polars as pl
 
 from foretune.errors import UsageError
 from foretune.logs.content import Content
+from foretune.logs.names import leaves
 from foretune.logs.sheet import MAX_CELLS, Sheet, check_size, with_settings
 
 _SAMPLE_LINES = 200
 _LARGE = 2**20  # from this many bytes on, Polars parses what it can
-_LONGEST_LIST = 16  # a short list, such as COCO's twelve scores, gives a column for each item
 
 
 def read_json(content: Content) -> Sheet:
@@ -131,7 +131,7 @@ def _table(records: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
     columns: dict[str, tuple[list[int], list[Any]]] = {}
     length = 0
     for record in records:
-        for name, value in _leaves(record):
+        for name, value in leaves(record):
             if (column := columns.get(name)) is None:
                 column = columns[name] = ([], [])
                 check_size(length, len(columns))
@@ -140,19 +140,6 @@ def _table(records: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
         length += 1
     check_size(length, len(columns))
     return pl.DataFrame({name: _spread(rows, values, length) for name, (rows, values) in columns.items()})
-
-
-def _leaves(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        name = prefix + key.strip()
-        kind = type(value)
-        if kind is float or kind is str or (kind is int and abs(value) < 1e300):
-            yield name, value
-        elif kind is dict and prefix.count("/") < 8:
-            yield from _leaves(value, f"{name}/")
-        elif kind is list and len(value) <= _LONGEST_LIST and prefix.count("/") < 8:
-            items = {str(index): item for index, item in enumerate(value)}
-            yield from _leaves({key: value[0]}, prefix) if len(value) == 1 else _leaves(items, f"{name}/")
 
 
 def _spread(rows: list[int], values: list[Any], length: int) -> pl.Series:

@@ -1,9 +1,9 @@
-"""What a column's name says about it: the kind of metric, the split, the control, the run."""
+"""What a column's name says about it: the kind of metric, the split, the control, the counter, the run."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 Kind = Literal["loss", "accuracy", "error", "perplexity"]
 
@@ -31,6 +31,29 @@ _KINDS: tuple[tuple[Kind, re.Pattern[str]], ...] = (
 )
 _RATE = re.compile(r"\b(lrs?|learning ?rate)\d*\b")
 _NOT_IN_FORCE = re.compile(r"\b(config|hparams?|base|initial|init|peak|scale|mult|factor|ratio|loss)\b")
+_EPOCHS = ("epoch", "epochs", "train epoch", "current epoch")
+# In order of preference. Names are compared as words, so "_step", "Step" and "STEP" are one.
+_COUNTERS = (
+    *("global step", "globalstep", "trainer global step", "train global step", "step", "steps"),
+    *("train step", "training step", "iter", "iters", "iteration", "iterations", "iter num"),
+    *("update", "updates", "num updates", *_EPOCHS, "training iteration", "round", "batch"),
+    *("timestep", "timesteps", "time total timesteps", "episode", "tokens"),
+)
+_LONGEST_LIST = 16  # a short list, such as COCO's twelve scores, gives a column for each item
+
+
+def leaves(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The numbers and strings in a record, where what is nested goes by a name such as "val/loss"."""
+    for key, value in record.items():
+        name = prefix + key.strip()
+        kind = type(value)
+        if kind is float or kind is str or (kind is int and abs(value) < 1e300):
+            yield name, value
+        elif kind is dict and prefix.count("/") < 8:
+            yield from leaves(value, f"{name}/")
+        elif kind is list and len(value) <= _LONGEST_LIST and prefix.count("/") < 8:
+            items = {str(index): item for index, item in enumerate(value)}
+            yield from leaves({key: value[0]}, prefix) if len(value) == 1 else leaves(items, f"{name}/")
 
 
 def split_run(name: str) -> tuple[str | None, str]:
@@ -44,6 +67,18 @@ def words_of(name: str) -> tuple[str, ...]:
     """The lower-case words of a name, without its run: "Val/Loss" and "valLoss" give ("val", "loss")."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", split_run(name)[1])
     return tuple(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def counters_among(names: Iterable[str]) -> list[str]:
+    """The columns that count progress, the best first."""
+    spelt = {name: " ".join(words_of(name)) for name in names if split_run(name)[0] is None}
+    return sorted(
+        (name for name in spelt if spelt[name] in _COUNTERS), key=lambda n: _COUNTERS.index(spelt[n])
+    )
+
+
+def counts_epochs(name: str) -> bool:
+    return " ".join(words_of(name)) in _EPOCHS
 
 
 def is_band(name: str) -> bool:

@@ -48,17 +48,17 @@ def _read_by_content(path: Path) -> Sheet:
             return _read_together(trackers.read_mlflow_files, [(_mlflow_name(path), path)])
     content = Content.of(path)
     try:
-        sheet = _parse(content)
+        sheet = parse(content)
     except pl.exceptions.PolarsError:
         if not content.has_changed():
             raise
     else:
         if not content.has_changed():
             return sheet
-    return _parse(Content.of_bytes(content.read()))  # a run wrote to it meanwhile, perhaps half a line
+    return parse(Content.of_bytes(content.read()))  # a run wrote to it meanwhile, perhaps half a line
 
 
-def _parse(content: Content) -> Sheet:
+def parse(content: Content) -> Sheet:
     head = content.head[:4096]
     if head.startswith(b"PAR1"):
         return _read_parquet(content)

@@ -1,0 +1,104 @@
+"""The numbers in a line that a program prints: as JSON, a Python dict, `name=value` or `name: value`."""
+
+import json
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from foretune.logs.names import control_of, counters_among, is_split, is_validation, kind_of, leaves, words_of
+
+Record = dict[str, float]
+
+# Colours and cursor moves, titles and links, and the choice of a character set.
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)?|[()].|.)")
+_BREAKS = re.compile(r"[\r\n\x08]+")
+# The end of a tqdm bar: "[00:12<00:30, 4.1it/s, loss=0.31]".
+_BAR = re.compile(r"\[[\d:]{5,12}(?:<[\d:?]{1,12})?, +(?:[\d.]+|\?)\w*/\w+[^\]]{0,500}\]")
+_NUMBER = (
+    r"(?:(?:np\.\w+|tensor|tf\.Tensor|[aA]rray)\()?\[? *+"
+    r"(?P<number>(?>[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|(?:\d+\.\d+|\d+|\.\d+)(?:\.?[eE][-+]?\d+)?"
+    r"|(?i:nan|inf(?:inity)?))))"
+    r"(?!\w|[.,:-]\d)"  # not the start of a word, a version, a time or a date
+)
+_ALONE = re.compile(_NUMBER + r"\W*")
+_QUOTED = re.compile(r"""(['"])(?P<name>[^'"]{1,100}+)\1: *+['"]?""" + _NUMBER)
+_PAIR = re.compile(r"(?<!\w)(?P<name>[^\W\d][\w/.@-]{0,99}+)(?:[ \t]*+(?P<sign>[=:])[ \t]*+| ++)" + _NUMBER)
+_WORD_BEFORE = re.compile(r"(?<![\w=:/])([A-Za-z]+) $")
+_RECORDS = frozenset({"best", "min", "max", "lowest", "highest", "previous"})
+_decode = json.JSONDecoder().raw_decode
+
+
+def plain_lines(output: bytes) -> list[str]:
+    """The lines as text with no colour codes. A line that is drawn over another counts as a new one."""
+    text = output.decode("utf-8", "replace")
+    return _BREAKS.split(_ESCAPES.sub("", text) if "\x1b" in text else text)
+
+
+def read_line(line: str, wanted: Collection[str] = ()) -> tuple[Record, Record]:
+    """What the line states, and what it only hints at: in a progress bar, or as in "best val_loss=0.3".
+
+    A name in `wanted` is also found where it has spaces, or where only a space parts it from its value.
+    """
+    stated: Record = {}
+    hinted: Record = {}
+    if "[" in line and (bar := _BAR.search(line)):
+        _read_pairs(bar[0], wanted, hinted, hinted)
+        line = line[bar.end() :]
+    if "{" in line:
+        line = _read_dict(line, stated)
+    if line:
+        _read_pairs(line, wanted, stated, hinted)
+    return stated, hinted
+
+
+def _read_dict(line: str, stated: Record) -> str:
+    """Returns the text around the dict."""
+    start = line.index("{")
+    try:
+        record, end = _decode(line if '"' in line else line.replace("'", '"'), start)
+    except (ValueError, RecursionError):  # Python's own words, such as nan, None or tensor(0.5)
+        stated.update((found["name"].strip(), _as_float(found)) for found in _QUOTED.finditer(line, start))
+        return line
+    for name, value in leaves(record):
+        if not isinstance(value, str):
+            stated[name] = float(value)
+        elif found := _ALONE.fullmatch(value):  # the Transformers Trainer prints its numbers in quotes
+            stated[name] = _as_float(found)
+    return f"{line[:start]}|{line[end:]}" if start or end < len(line) else ""
+
+
+def _read_pairs(line: str, wanted: Collection[str], stated: Record, hinted: Record) -> None:
+    for found in _PAIR.finditer(line):
+        name, start = found["name"], found.start()
+        full = name
+        if line[start - 2 : start - 1].isalpha() and line[start - 1] == " ":
+            full = _full_name(line[max(start - 100, 0) : start], name, wanted)
+        if found["sign"] or _counts(name) or (_measures(full, wanted) and not found["number"].isdigit()):
+            stated[full] = value = _as_float(found)
+            if full != name:
+                hinted[name] = value
+
+
+def _full_name(before: str, name: str, wanted: Collection[str]) -> str:
+    """A name with the words before it that change its meaning, as in "val loss" and "best accuracy"."""
+    word = _WORD_BEFORE.search(before[-20:])
+    if word and word[1].lower() in _RECORDS:
+        return f"{word[1]} {name}"
+    full = next((one for one in wanted if " " in one and (before + name).endswith(one)), name)
+    if full == name and word and is_split(word[1]) and is_validation(name) is None and not _counts(name):
+        full = f"{word[1]} {name}"
+        full = next((one for one in wanted if words_of(one) == words_of(full)), full)
+    return full if full == name else _full_name(before[: len(before) + len(name) - len(full)], full, wanted)
+
+
+@lru_cache(maxsize=4096)
+def _counts(name: str) -> bool:
+    return bool(counters_among([name]))
+
+
+def _measures(name: str, wanted: Collection[str]) -> bool:
+    return name in wanted or bool(kind_of(name) or control_of(name))
+
+
+def _as_float(found: re.Match[str]) -> float:
+    return float(found["number"].replace(",", ""))
