@@ -77,8 +77,8 @@ def test_a_copy_of_the_file_alone_is_whole_after_optimize(tmp_path):
         (lambda path: path.write_text("x"), "not a foretune store"),
         (lambda path: execute(path, "create table trials (number)"), "not a foretune store"),
         (
-            lambda path: (filled(path), execute(path, "update foretune_format set version = 2")),
-            "format 2.*upgrade",
+            lambda path: (filled(path), execute(path, "update foretune_format set version = 99")),
+            "format 99.*upgrade",
         ),
         (lambda path: (filled(path), path.write_bytes(path.read_bytes()[:-5000])), "damaged"),
         (lambda path: (filled(path), path.write_bytes(path.read_bytes().replace(b":0.", b":1."))), "damaged"),

@@ -1,111 +1,130 @@
-"""The tables of a store, and one connection to them, in SQLite or PostgreSQL."""
+"""One connection to a store, in SQLite or PostgreSQL."""
 
+import logging
 import os
 import sqlite3
 import time
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import sqlalchemy as sql
-from sqlalchemy.engine.interfaces import DBAPICursor
 
-from foretune.errors import UsageError, import_extra
+from foretune.store.addresses import OvertakenError, StoreError, masked, server_url
+from foretune.store.hosts import Mark
+from foretune.store.tables import FORMAT, JOURNAL, POSITION_BITS, STUDIES, TABLES, VERSION
 
-FORMAT = 1
+Result = TypeVar("Result")
+
 _LOCK_WAIT_SECONDS = 600
+_SERVER_WAIT_SECONDS = 60
 # The drivers are told to start no transactions: `locked` starts them, with the write lock.
 _SQLITE_OPTIONS: dict[str, Any] = {"isolation_level": None, "check_same_thread": False, "timeout": 1}
 _POSTGRESQL_OPTIONS: dict[str, Any] = {"autocommit": True, "client_encoding": "utf8"}
-
-_TABLES = sql.MetaData()
-_FORMAT = sql.Table("foretune_format", _TABLES, sql.Column("version", sql.Integer, nullable=False))
-_STUDIES = sql.Table(
-    "foretune_studies",
-    _TABLES,
-    sql.Column("id", sql.Integer, primary_key=True),
-    sql.Column("name", sql.Text, nullable=False, unique=True),
+# Unless the URL says otherwise. By default, a server that has vanished is noticed after hours.
+_POSTGRESQL_DEFAULTS = {"connect_timeout": "20", "keepalives_idle": "30", "tcp_user_timeout": "60000"}
+_POSTGRESQL_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    # Every row is synced: others may read it at once, and a crash of the server must not take it back.
+    "SET LOCAL synchronous_commit=on;"
+    # A machine that freezes or vanishes while it holds the lock must not hold up all the others for ever.
+    "SET LOCAL idle_in_transaction_session_timeout='2min';"
+    f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, %d)"
 )
-_JOURNAL = sql.Table(
-    "foretune_journal",
-    _TABLES,
-    # The study's id in the upper bits and the row's position in the lower: in SQLite the table is then its
-    # own index, and an append writes one page.
-    sql.Column(
-        "key", sql.BigInteger().with_variant(sql.Integer, "sqlite"), primary_key=True, autoincrement=False
-    ),
-    sql.Column("checksum", sql.BigInteger, nullable=False),
-    sql.Column("events", sql.Text, nullable=False),
-)
-_POSITION_BITS = 40
-_APPEND = _JOURNAL.insert()
 _READ = (
-    sql.select(_JOURNAL)
-    .where(_JOURNAL.c.key.between(sql.bindparam("first"), sql.bindparam("last")))
-    .order_by(_JOURNAL.c.key)
+    sql.select(JOURNAL)
+    .where(JOURNAL.c.key.between(sql.bindparam("first"), sql.bindparam("last")))
+    .order_by(JOURNAL.c.key)
 )
-
-
-class StoreError(UsageError):
-    """A store that cannot be opened, read or written."""
 
 
 class Database:
     """An open store. Opening only reads, unless the store is new."""
 
     def __init__(self, location: str, *, create: bool) -> None:
-        self._local = "://" not in location
+        self.local = "://" not in location
         self._syncing: bool | None = None
-        self._closed = self._in_transaction = False
-        url = _file_url(Path(location), create) if self._local else _server_url(location)
-        self.label = location if self._local else str(url.set(drivername="postgresql", query={}))  # masked
-        options = _SQLITE_OPTIONS if self._local else _POSTGRESQL_OPTIONS
-        style: Literal["named", "pyformat"] = "named" if self._local else "pyformat"
+        self._closed = False
+        self._begin: str | None = None  # how the server's transaction in progress began
+        self._row: dict[str, Any] | None = None  # what the transaction in progress appends
+        self._lost_since: float | None = None
+        self._version = FORMAT
+        url = _file_url(Path(location), create) if self.local else server_url(location)
+        self.label = location if self.local else str(url.set(drivername="postgresql", query={}))  # masked
+        defaults = {name: value for name, value in _POSTGRESQL_DEFAULTS.items() if name not in url.query}
+        options = _SQLITE_OPTIONS if self.local else _POSTGRESQL_OPTIONS | defaults
+        style: Literal["named", "pyformat"] = "named" if self.local else "pyformat"
         engine = sql.create_engine(url, connect_args=options, poolclass=sql.NullPool, paramstyle=style)
-        self._driver_error = engine.dialect.loaded_dbapi.Error
+        self._engine, self._driver_error = engine, engine.dialect.loaded_dbapi.Error
         # What every trial runs is compiled once and given straight to the driver, which halves its cost.
-        self._append, self._read = (str(statement.compile(engine)) for statement in (_APPEND, _READ))
-        with self._explained():
-            self._adopt(engine.connect())
+        self._append, self._read = (str(one.compile(engine)) for one in (JOURNAL.insert(), _READ))
+        self._held: list[Callable[[], Any]] = [Mark(Path(location)).remove] if self.local else []
+        self._finalize = weakref.finalize(self, _release, self._held, os.getpid())
         try:
             with self._explained():
+                self._connect()
                 self._open(create)
         except BaseException:
             self.close()
             raise
 
-    def _adopt(self, connection: sql.Connection) -> None:
-        self._connection, self._driver = connection, connection.connection
+    def _connect(self) -> None:
+        self._connection = self._engine.connect()
+        self._driver: Any = self._connection.connection.driver_connection
         self._cursor = self._driver.cursor()
-        self._finalize = weakref.finalize(self, _close, self._cursor, connection, os.getpid())
+        if not self.local:
+            _release(self._held, os.getpid())
+        # Unlike `close`, `invalidate` says nothing to a server that may be gone.
+        self._held += [self._connection.invalidate, self._cursor.close]
 
-    def _execute_first(self, statement: str, values: Mapping[str, int] | None = None) -> None:
-        """Runs a statement outside any transaction, on a new connection if the server dropped this one."""
-        try:
-            self._cursor.execute(statement, values)
-        except self._driver_error:
-            if not self._driver.broken:
-                raise
-            connection = self._connection.engine.connect()
-            self._finalize()
-            self._adopt(connection)
-            self._cursor.execute(statement, values)
+    def persist(self, action: Callable[[Any], Result]) -> Result:
+        """`action(cursor)`. If the server is lost, it is waited for, and the action is run again."""
+        with self._explained():
+            while True:
+                try:
+                    if self._is_lost():
+                        self._connect()
+                        if self._begin:
+                            self._cursor.execute(self._begin)
+                    result = action(self._cursor)
+                except (sql.exc.DBAPIError, self._driver_error):
+                    if not self._is_lost() or not self._wait_for_server():
+                        raise
+                else:
+                    self._lost_since = None
+                    return result
+
+    def _is_lost(self) -> bool:
+        return not self.local and self._driver.closed
+
+    def _wait_for_server(self) -> bool:
+        """Whether to try again. Once patience has run out, each call has one try until the server is back."""
+        if self._lost_since is None:
+            self._lost_since = time.monotonic()
+            logging.getLogger("foretune").warning(
+                f"lost the connection to {self.label}; trying again for {_SERVER_WAIT_SECONDS} s"
+            )
+        waited = time.monotonic() - self._lost_since
+        if waited > _SERVER_WAIT_SECONDS:
+            return False
+        time.sleep(min(0.02 + waited / 4, 1))
+        return True
 
     def _open(self, create: bool) -> None:
         tables = self._table_names()
-        if _FORMAT.name not in tables:
-            if not create or (tables and self._local):
+        if VERSION.name not in tables:
+            if not create or (tables and self.local):
                 raise StoreError(f"{self.label} is not a foretune store; name another file")
-            if self._local:
+            if self.local:
                 self._patiently("PRAGMA journal_mode=WAL")
             with self.locked(0, sync=True):
-                if _FORMAT.name not in self._table_names():
-                    _TABLES.create_all(self._connection)
-                    self._connection.execute(_FORMAT.insert(), {"version": FORMAT})
-        version = self._connection.scalar(sql.select(_FORMAT.c.version))
+                if VERSION.name not in self._table_names():
+                    TABLES.create_all(self._connection)
+                    self._connection.execute(VERSION.insert(), {"version": FORMAT})
+        version = self._connection.scalar(sql.select(VERSION.c.version))
         if not isinstance(version, int):
             raise self.damaged("it has no format version")
         if version > FORMAT:
@@ -113,15 +132,12 @@ class Database:
                 f"{self.label} has store format {version}, and this foretune reads up to {FORMAT}; "
                 "upgrade foretune"
             )
-
-        if (
-            self._local
-            and (verdict := self._connection.scalar(sql.text("PRAGMA integrity_check(1)"))) != "ok"
-        ):
+        self._version = version
+        if self.local and (verdict := self._connection.scalar(sql.text("PRAGMA integrity_check(1)"))) != "ok":
             raise self.damaged(str(verdict))
 
     def _table_names(self) -> list[str]:
-        if self._local:
+        if self.local:
             self._patiently("PRAGMA schema_version")  # waits for a process that is creating the file
         return sql.inspect(self._connection).get_table_names()
 
@@ -129,13 +145,13 @@ class Database:
         """The id of each study, by name."""
         with self._explained():
             return {
-                name: number for number, name in self._connection.execute(_STUDIES.select().order_by("id"))
+                name: number for number, name in self._connection.execute(STUDIES.select().order_by("id"))
             }
 
     def add_study(self, name: str) -> int:
         with self.locked(0, sync=True):
             if name not in self.studies():
-                self._connection.execute(_STUDIES.insert(), {"name": name})
+                self._connection.execute(STUDIES.insert(), {"name": name})
             return self.studies()[name]
 
     @contextmanager
@@ -143,34 +159,54 @@ class Database:
         """A transaction that no other writer of the study overlaps. With `sync`, it survives a power cut."""
         with self._explained():
             try:
-                self._in_transaction = True
-                if self._local:
+                if self.local:
                     if sync != self._syncing:
                         self._cursor.execute(f"PRAGMA synchronous={'FULL' if sync else 'NORMAL'}")
                         self._syncing = sync
                     self._patiently("BEGIN IMMEDIATE")
                 else:
-                    self._execute_first(
-                        "BEGIN ISOLATION LEVEL READ COMMITTED;"
-                        f"SET LOCAL synchronous_commit={'on' if sync else 'off'};"
-                        f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, {study:d})"
-                    )
+                    self.persist(lambda cursor: cursor.execute(_POSTGRESQL_BEGIN % study))
+                    self._begin = _POSTGRESQL_BEGIN % study
                 yield
-                self._driver.commit()
+                self._commit(changes_tables=not study)
             except BaseException:
                 with suppress(self._driver_error):  # a lost connection has nothing to roll back
                     self._driver.rollback()
                 raise
             finally:
-                self._in_transaction = False
+                self._begin = self._row = None
+
+    def _commit(self, changes_tables: bool) -> None:
+        """The connection may be lost before or after the server commits, and only the server knows which."""
+        row = self._row
+        for tries_left in (2, 1, 0):
+            try:
+                if row is not None:
+                    self._cursor.execute(self._append, row)
+                    if self._version < FORMAT:  # the formats differ only in the events that they allow
+                        self._cursor.execute(f"UPDATE {VERSION.name} SET version = {FORMAT}")
+                self._driver.commit()
+                self._version = self._version if row is None else FORMAT
+                return
+            except self._driver_error:
+                if not self._is_lost() or changes_tables or not tries_left:
+                    raise
+            if row is None:
+                return
+            if found := self._rows(row["key"], row["key"]):
+                if found[0][2] != row["events"]:
+                    raise OvertakenError(f"{self.label} was lost during a write, which was not made; retry")
+                row = None
+
+    def _rows(self, first: int, last: int) -> list[tuple[int, int, str]]:
+        return self.persist(
+            lambda cursor: cursor.execute(self._read, {"first": first, "last": last}).fetchall()
+        )
 
     def read(self, study: int, position: int) -> list[str]:
         """The rows of a study's journal from `position` on."""
-        first, last = (study << _POSITION_BITS) + position, ((study + 1) << _POSITION_BITS) - 1
-        execute = self._cursor.execute if self._local or self._in_transaction else self._execute_first
-        with self._explained():
-            execute(self._read, {"first": first, "last": last})
-            rows = self._cursor.fetchall()
+        first = (study << POSITION_BITS) + position
+        rows = self._rows(first, ((study + 1) << POSITION_BITS) - 1)
         for offset, (key, checksum, events) in enumerate(rows):
             if (
                 key != first + offset
@@ -181,14 +217,13 @@ class Database:
         return [row[2] for row in rows]
 
     def append(self, study: int, position: int, events: str) -> None:
-        key = (study << _POSITION_BITS) + position
-        self._cursor.execute(
-            self._append, {"key": key, "checksum": zlib.crc32(events.encode()), "events": events}
-        )
+        """Give the transaction in progress its one row."""
+        key = (study << POSITION_BITS) + position
+        self._row = {"key": key, "checksum": zlib.crc32(events.encode()), "events": events}
 
     def settle(self) -> None:
         """Fold SQLite's write-ahead log into the file, so that a copy of the file alone is whole."""
-        if self._local:
+        if self.local:
             with self._explained():
                 self._patiently("PRAGMA wal_checkpoint(PASSIVE)")
 
@@ -227,7 +262,7 @@ class Database:
             cause = _one_line(str(error))
             if _code(error) == sqlite3.SQLITE_NOTADB:
                 raise StoreError(f"{self.label} is not a foretune store; name another file") from None
-            if self._local and _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, 0):
+            if self.local and _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, 0):
                 raise self.damaged(cause) from None
             if _code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
                 raise StoreError(
@@ -240,17 +275,16 @@ class Database:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split())[:200]
+    return " ".join(masked(text).split())[:200]
 
 
 def _code(error: BaseException) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _close(cursor: DBAPICursor, connection: sql.Connection, opener: int) -> None:
-    if os.getpid() == opener:  # a forked child must leave its parent's connection alone
-        cursor.close()
-        connection.invalidate()  # unlike `close`, it says nothing to a server that may be gone
+def _release(held: list[Callable[[], Any]], opener: int) -> None:
+    while held and os.getpid() == opener:  # a forked child must leave its parent's connection alone
+        held.pop()()
 
 
 def _file_url(path: Path, create: bool) -> sql.URL:
@@ -270,20 +304,3 @@ def _file_url(path: Path, create: bool) -> sql.URL:
         uri = path.absolute().as_uri()
         return sql.URL.create("sqlite", database=uri, query={"uri": "true", "immutable": "1"})
     return sql.URL.create("sqlite", database=str(path.absolute()))
-
-
-def _server_url(location: str) -> sql.URL:
-    scheme = location.partition("://")[0]
-    if scheme.partition("+")[0] not in ("postgresql", "postgres"):
-        raise StoreError(f"a store is a file's path or a postgresql:// URL, not a {scheme}:// URL")
-    if location.count("@") > 1:  # the rest of the password would be taken for the host, and shown
-        raise StoreError("the store's URL has two @; in postgresql://user:password@host, write others as %40")
-    try:
-        url = sql.make_url(location).set(drivername="postgresql+psycopg")
-    except (sql.exc.ArgumentError, ValueError):
-        # Neither the URL nor the parser's message is shown: they may hold a password.
-        raise StoreError(
-            "the store's URL is malformed; write postgresql://user:password@host:port/name"
-        ) from None
-    import_extra("psycopg", "postgresql", "a PostgreSQL store")
-    return url
