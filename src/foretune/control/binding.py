@@ -2,23 +2,26 @@
 
 import json
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
-import numpy as np
+import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from foretune.control.bound_rate import BoundRate, RateCells, nominal_rate, unwrapped
-from foretune.control.bound_values import Dropouts, GroupValue, Setter, Target, find_dropouts
+from foretune.control.bound_clock import Clock
+from foretune.control.bound_plan import Planner
+from foretune.control.bound_rate import BoundRate, RateCells, nominal_rate
+from foretune.control.bound_schedulers import unwrapped
+from foretune.control.bound_values import Dropouts, GroupValue, Target, locate
 from foretune.errors import UsageError
-from foretune.records.curve import Curve
-from foretune.records.protocols import Plan, Schedule, Setup
+from foretune.records.protocols import Plan, Schedule
 
-_SHORTEST_CHUNK, _LONGEST_CHUNK = 32, 2048  # updates planned at a time
 _STATE_KEY = "foretune"
-_STATE_VERSION = 1
+_STATE_VERSION = 2
 _BOUND: "weakref.WeakKeyDictionary[Optimizer, weakref.ref[Binding]]" = weakref.WeakKeyDictionary()
+
+Watcher = Callable[[], object]
 
 
 class Passenger(Protocol):
@@ -33,7 +36,8 @@ class Binding:
     """Sets the controls in `names` before each update of `optimizer`, and counts the updates in `step`.
 
     `names` may map each control to its configured value. `targets` says where a control lives when its name
-    does not. Past `steps`, a rate of zero gives way to the last one that was not zero.
+    does not, and so may the schedule, through `attach`. Past `steps`, a rate of zero gives way to the last
+    one that was not zero.
     """
 
     def __init__(
@@ -46,65 +50,100 @@ class Binding:
         *,
         targets: Mapping[str, Target] | None = None,
         steps: float | None = None,
+        attach: Callable[[Optimizer, nn.Module | None, Any], Any] | None = None,
     ) -> None:
         self.optimizer = optimizer = checked_optimizer(optimizer)
         if model is not None and not isinstance(model, nn.Module):
             raise UsageError(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        if not isinstance(targets, Mapping | None):
+            raise UsageError(f"targets= maps each control's name to a pattern or a setter, not {targets!r}")
         unbind(optimizer)
+        note = _loaded_note(optimizer)
+        attachment = attach(optimizer, model, scheduler) if attach else None
+        targets = {**(attachment.targets if attachment else {}), **(targets or {})}
         configured: Mapping[str, float | None] = names if isinstance(names, Mapping) else dict.fromkeys(names)
-        self.step, self._steps = step, steps
+        self._clock, self._steps, self._peak = Clock(step), steps, configured.get("lr")
         self.passenger: Passenger | None = None
-        self._in_groups, self._in_model = _locate(optimizer, model, configured, targets or {})
+        self.owner: str | None = None  # names the run in a saved state
+        self.on_load: Callable[[dict[str, Any]], object] | None = None
+        self._in_groups, self._in_model = locate(optimizer, model, configured, targets)
+        controls = self._in_groups | self._in_model
+        self._readers: dict[str, Callable[[], Any]] = {name: value.read for name, value in controls.items()}
         self._rate = None
         if "lr" in configured and "lr" not in self._in_model:
             self._rate = BoundRate(optimizer, configured["lr"], scheduler)
-        self._readers = {name: value.read for name, value in (self._in_groups | self._in_model).items()}
-        if self._rate:
             self._readers["lr"] = self._rate.read
         elif "lr" not in configured and all(group.get("lr") is not None for group in optimizer.param_groups):
             cells, index = RateCells(optimizer), nominal_rate(optimizer, None, scheduler)[1]
-            self._readers["lr"] = lambda: cells.read(index)
+            self._readers["lr"] = lambda: cells.peek(index)
+        dropouts = [name for name, control in self._in_model.items() if isinstance(control, Dropouts)]
+        self.planner = Planner(list(configured), list(self._in_groups), dropouts, steps, step)
 
-        self._plan: Plan | None = None
-        self._base: Schedule | None = None
-        self._chunk: dict[str, list[float]] = {}
-        self._chunk_updates, self._chunk_is_flat, self._followed_at = range(0), False, step
-        self._look_ahead = 0
         self._in_force: dict[str, float] = {}  # in the model
         self._last_moving: list[float] = []  # the latest rates that were not all zero
-        self._pending: list[float] | None = None  # the controls of the update under way
-        self._first: list[float] = []
-        self._deviations: list[float] = []
-        self._updates = 0
-        self._adopt_state(resumed=True)
+        self._updating, self._begun = False, False
+        self._cells: list[Any] = []  # the groups' rates, while a state is loaded
+        self._before: list[Watcher] = []
+        self._after: list[Watcher] = []
+        self._adopt(note, bound=False)
+        self.loaded = note  # what came with the optimiser's state, if that was loaded before binding
         self._hooks = [
-            optimizer.register_step_pre_hook(self._before_update),
-            optimizer.register_step_post_hook(self._after_update),
+            optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)),
+            optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)),
             optimizer.register_state_dict_post_hook(self._save_state),
             optimizer.register_load_state_dict_pre_hook(self._before_load),
             optimizer.register_load_state_dict_post_hook(self._after_load),
         ]
         _BOUND[optimizer] = weakref.ref(self)
+        if attachment:
+            self.keep(*attachment.begin(step))
+
+    @property
+    def step(self) -> int:
+        """The updates so far. For a fused optimiser under `GradScaler`, this waits for the GPU."""
+        return self._clock.done()
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._clock.set(step)
+
+    @property
+    def clock(self) -> int:
+        """The update of the plan that comes next. It never waits, and equals `step` after each report."""
+        return self._clock.now
+
+    def rate(self) -> float:
+        """The reference group's rate, as the optimiser holds it now."""
+        return float(self._readers["lr"]())
+
+    def keep(self, *handles: Any) -> None:
+        """Hooks of others that `release` removes too."""
+        self._hooks += handles
+
+    def watch(self, before: Watcher | None = None, after: Watcher | None = None) -> None:
+        """Call `before` when an update's gradients and controls are in place, and `after` once it counts."""
+        self._before += [before] if before else []
+        self._after += [after] if after else []
+
+    def unwatch(self) -> None:
+        self._before, self._after = [], []
 
     def follow(self, plan: Plan, base: Schedule | None = None) -> None:
         """Use `plan` from the next update on. A user's own scheduler takes the place of the shape `base`."""
-        first = self._plan is None
-        self._plan, self._base, self._chunk_updates = plan, base, range(0)
-        # A policy pays for each update that it plans, so look only as far as the next report is likely to be.
-        self._look_ahead, self._followed_at = self.step - self._followed_at + 1, self.step
-        if first:
-            self._set_optimizer()
-            if self._rate:
-                self._rate.hand_back()
+        self.planner.follow(plan, base, self.clock)
+        if not self._begun:
+            self._set_between_updates()
         self._set_model()
 
     def applied(self) -> dict[str, float]:
         """The mean of each control over the updates since the last call; empty if there were none."""
-        updates, self._updates = self._updates, 0
-        if not updates:
-            return {}
-        means = (first + total / updates for first, total in zip(self._first, self._deviations, strict=True))
-        return dict(zip(self._readers, means, strict=True))
+        return dict(zip(self._readers, self._clock.means(), strict=False))
+
+    def resume_interval(self, note: Mapping[str, Any]) -> None:
+        """Having gone back to the step of a loaded state, take up the means that were under way there."""
+        clock = note.get("clock")
+        if clock and clock[0] == self.step and note["names"] == list(self._readers):
+            self._clock.restore(clock)
 
     def release(self) -> None:
         """Leave the optimiser, the scheduler and the model to the user again."""
@@ -114,110 +153,144 @@ class Binding:
             self._rate.release()
         self._hooks = []
 
-    def _planned(self, name: str) -> float | None:
-        flat = self._rate is not None and self._rate.user_shaped
-        if self.step not in self._chunk_updates or flat != self._chunk_is_flat:
-            self._plan_chunk(flat)
-        values = self._chunk.get(name)
-        return values[self.step - self._chunk_updates.start] if values else None
-
-    def _plan_chunk(self, flat: bool) -> None:
-        length = min(max(self._look_ahead, _SHORTEST_CHUNK), _LONGEST_CHUNK)
-        self._look_ahead = 2 * length
-        updates = np.arange(self.step, self.step + length, dtype=np.float64)
-        planned = dict(self._plan(updates)) if self._plan else {}
-        if flat and self._base and "lr" in planned:
-            shape = self._base.plan(Curve(), Setup({"lr": 1.0}, self._steps))(updates)["lr"]
-            planned["lr"] = planned["lr"] / shape
-        self._chunk = {}
-        for name in self._readers.keys() & planned.keys():
-            values = np.broadcast_to(np.asarray(planned[name], dtype=np.float64), updates.shape)
-            if not np.isfinite(values).all() or (name == "lr" and values.min() < 0):
-                raise UsageError(f"the schedule must keep {name!r} finite, and a rate at 0 or more")
-            self._chunk[name] = values.tolist()
-        self._chunk_updates, self._chunk_is_flat = range(self.step, self.step + length), flat
-
     def _set_optimizer(self) -> None:
+        now, planned = self._clock.now, self.planner.at
         if rate := self._rate:
             rate.notice_writes()
-            if (planned := self._planned("lr")) is not None:
-                rate.write(planned)
-            if any(rate.shown()):
-                self._last_moving = list(rate.shown())
-            elif self._steps is not None and self.step >= self._steps and self._last_moving:
-                rate.show(self._last_moving + rate.shown()[len(self._last_moving) :])
+            if (value := planned(now, "flat lr" if rate.user_shaped else "lr")) is not None:
+                rate.write(value)
+            if any(rate.shown):
+                self._last_moving = rate.shown
+            elif self._steps is not None and now >= self._steps and self._last_moving:
+                rate.show(self._last_moving + rate.shown[len(self._last_moving) :])
         for name, control in self._in_groups.items():
-            if (planned := self._planned(name)) is not None:
-                control.write(planned)
+            if (value := planned(now, name)) is not None:
+                control.write(value)
+
+    def _set_between_updates(self) -> None:
+        self._set_optimizer()
+        if rate := self._rate:
+            # A scheduler that is yet to be built takes its peak from the groups, so keep the warm-up out.
+            if self._peak and self.planner.base and not (self.clock or rate.user_shaped):
+                rate.write(self._peak)
+            rate.rest()
 
     def _set_model(self) -> None:
         """These act in the forward pass, so they are set as soon as the update before it is done."""
         for name, control in self._in_model.items():
-            planned = self._planned(name)
+            planned = self.planner.at(self._clock.now, name)
             if planned is not None and planned != self._in_force.get(name):
                 control.write(planned)
                 self._in_force[name] = planned
 
-    def _before_update(self, *_: Any) -> None:
+    def _before_update(self, _: Optimizer, arguments: tuple, options: dict) -> tuple[tuple, dict] | None:
+        closure = options.get("closure") or (arguments[1] if len(arguments) > 1 else None)
+        if getattr(closure, "_foretune", False):  # a subclass's step() calls its parent's
+            return None
+        if not self._begun:
+            self._begun = True
+            if self._rate:
+                self._rate.begin()
+        repeated, self._updating = self._updating, True
         self._set_optimizer()
-        self._pending = [read() for read in self._readers.values()]
+        if not callable(closure):
+            if self._before and not repeated:
+                self._call(self._before)
+            return None
+        wrapped = self._around(closure)
+        if "closure" in options:
+            return arguments, options | {"closure": wrapped}
+        return (arguments[0], wrapped, *arguments[2:]), options
+
+    def _around(self, closure: Callable[[], Any]) -> Callable[[], Any]:
+        """Lightning runs the whole training step in the closure, where the user may write the rate too."""
+        waiting = [True]  # L-BFGS calls it many times
+
+        def wrapped() -> Any:
+            loss = closure()
+            if waiting:
+                waiting.clear()
+                self._after_closure()
+            return loss
+
+        wrapped._foretune = True  # type: ignore[attr-defined]
+        return wrapped
+
+    @torch.compiler.disable
+    def _after_closure(self) -> None:
+        self._set_optimizer()
+        self._call(self._before)
 
     def _after_update(self, optimizer: Optimizer, *_: Any) -> None:
-        used, self._pending = self._pending, None
-        if used is None:  # a subclass's step() that calls its parent's runs the hooks twice
+        if not self._updating:  # a subclass's step() that calls its parent's runs the hooks twice
             return
-        if self._rate:
-            self._rate.hand_back()
-        # GradScaler calls a fused optimiser even when the gradients overflowed, and has it do nothing.
-        if getattr(optimizer, "found_inf", None):
-            return
-        # Summing deviations from the first value keeps the mean of a constant exact.
-        if not self._updates:
-            self._first, self._deviations = used, [0.0] * len(used)
-        else:
-            for index, value in enumerate(used):
-                self._deviations[index] += value - self._first[index]
-        self._updates += 1
-        self.step += 1
-        self._set_model()
+        self._updating = False
+        used = [read() for read in self._readers.values()]
+        if self._rate and self._rate.user_shaped:
+            self._rate.rest()
+        if self._clock.tick(used, getattr(optimizer, "found_inf", None)):
+            if self._after:
+                self._call(self._after)
+            if self._in_model:
+                self._set_model()
+
+    def _call(self, watchers: list[Watcher]) -> None:
+        try:
+            for watcher in watchers:
+                watcher()
+        except Exception as error:
+            self.planner.rescue(error)
 
     def _stateful(self) -> dict[str, BoundRate | GroupValue]:
         return {**self._in_groups, **({"lr": self._rate} if self._rate else {})}
 
     def _save_state(self, _: Optimizer, state: dict[str, Any]) -> None:
         """Saved groups hold scaled values, so the ratios and own rates go with them, as plain text."""
-        controls = {name: control.state() for name, control in self._stateful().items()}
-        note = {"version": _STATE_VERSION, "controls": controls, "last_moving": self._last_moving}
+        note = {
+            "version": _STATE_VERSION,
+            "controls": {name: control.state() for name, control in self._stateful().items()},
+            "last_moving": self._last_moving,
+            "owner": self.owner,
+            "names": list(self._readers),
+            "clock": self._clock.state(),
+        }
         if self.passenger:
             note["passenger"] = self.passenger.state()
         state["param_groups"][0][_STATE_KEY] = json.dumps(note)
 
-    def _before_load(self, *_: Any) -> None:
+    def _before_load(self, _: Optimizer, state: dict[str, Any]) -> None:
+        _note_in(state["param_groups"])  # a newer one is refused before anything is overwritten
         if self._rate:
             self._rate.notice_writes()
+        self._cells = [group.get("lr") for group in self.optimizer.param_groups]
 
-    def _after_load(self, _: Optimizer) -> None:
-        carried = loaded_passenger(self.optimizer)
-        self._adopt_state(resumed=False)
+    def _after_load(self, optimizer: Optimizer) -> None:
+        note = _loaded_note(optimizer)
+        self._adopt(note, bound=True)
         if self._rate:
-            self._rate.show(self._rate.shown())  # the loaded rate is no outside write
-        if self.passenger and carried:
-            self.passenger.restore(carried)
-        self._set_optimizer()
-        if self._rate:
-            self._rate.hand_back()
+            if not note:
+                self._rate.note_unbound_state()
+            for group, cell in zip(optimizer.param_groups, self._cells, strict=True):
+                group["lr"] = cell  # a compiled step holds on to a tensor
+            self._rate.show(self._rate.shown)  # the loaded rate is no outside write
+        if self.passenger and "passenger" in note:
+            self.passenger.restore(note["passenger"])
+        if self.on_load:
+            self.on_load(note)
+        self.planner.expire()
+        self._set_between_updates()
+        self._set_model()
 
-    def _adopt_state(self, resumed: bool) -> None:
-        note = _loaded_note(self.optimizer)
+    def _adopt(self, note: dict[str, Any], bound: bool) -> None:
         self.optimizer.param_groups[0].pop(_STATE_KEY, None)
         if not note:
             return
         self._last_moving = note["last_moving"]
-        for name, control in self._stateful().items():
-            state = note["controls"].get(name)
-            # Once bound, the current ratios win; only the progress of the user's own shape is taken over.
-            if state and (resumed or (name == "lr" and state[-1])):
-                control.restore(state)
+        if self._rate and "lr" in note["controls"]:
+            self._rate.restore(note["controls"]["lr"], bound)
+        for name, control in self._in_groups.items():
+            if name in note["controls"] and not bound:  # once bound, the current ratios win
+                control.restore(note["controls"][name])
 
 
 def unbind(optimizer: Optimizer) -> None:
@@ -234,7 +307,11 @@ def loaded_passenger(optimizer: Optimizer) -> dict[str, Any] | None:
 
 
 def _loaded_note(optimizer: Optimizer) -> dict[str, Any]:
-    note = json.loads(optimizer.param_groups[0].get(_STATE_KEY, "{}"))
+    return _note_in(optimizer.param_groups)
+
+
+def _note_in(groups: list[dict[str, Any]]) -> dict[str, Any]:
+    note = json.loads(groups[0].get(_STATE_KEY, "{}"))
     if note and note["version"] > _STATE_VERSION:
         raise UsageError("this optimiser's state was saved under a newer foretune: upgrade to go on from it")
     return note
@@ -242,32 +319,11 @@ def _loaded_note(optimizer: Optimizer) -> dict[str, Any]:
 
 def checked_optimizer(optimizer: Any) -> Optimizer:
     optimizer = unwrapped(optimizer)
+    kind = type(optimizer).__name__
     if not isinstance(optimizer, Optimizer):
+        raise UsageError(f"pass a torch.optim.Optimizer first, then the model, not {kind}")
+    if not hasattr(optimizer, "_optimizer_step_pre_hooks"):
         raise UsageError(
-            f"pass a torch.optim.Optimizer first, then the model, not {type(optimizer).__name__}"
+            f"{kind} never called Optimizer.__init__, so it takes no hooks: pass the optimiser inside it"
         )
     return optimizer
-
-
-def _locate(
-    optimizer: Optimizer,
-    model: nn.Module | None,
-    configured: Mapping[str, float | None],
-    targets: Mapping[str, Target],
-) -> tuple[dict[str, GroupValue], dict[str, Dropouts | Setter]]:
-    if unknown := [name for name in targets if name not in configured]:
-        raise UsageError(f"targets= names {unknown[0]!r}, which is not live; live: {list(configured)}")
-    in_groups: dict[str, GroupValue] = {}
-    setters: dict[str, Setter] = {}
-    patterns: dict[str, list[str]] = {}
-    for name, value in configured.items():
-        target = targets.get(name)
-        if callable(target):
-            setters[name] = Setter(target)
-        elif target is not None:
-            patterns[name] = [target] if isinstance(target, str) else list(target)
-        elif "dropout" in name:
-            patterns[name] = ["*"] if name == "dropout" else [name, f"*.{name}"]
-        elif name != "lr":
-            in_groups[name] = GroupValue(optimizer, name, value)
-    return in_groups, {**setters, **find_dropouts(model, patterns)}

@@ -4,17 +4,18 @@ Each group has its *own* rate: what it would be without foretune. The rate appli
 `planned / nominal`, where the nominal rate is the peak that the user's code was built around.
 """
 
-import gc
 import math
 import warnings
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 from torch import Tensor
 from torch.optim import Optimizer, Rprop
-from torch.optim.lr_scheduler import LRScheduler
 
+from foretune.control import bound_schedulers as schedulers
 from foretune.control.bound_values import reference_group
+from foretune.control.bound_writes import MARK, HandWrites
 from foretune.errors import UsageError
 
 
@@ -45,6 +46,15 @@ class RateCells:
             if each["lr"] is cell:
                 self._known[other] = cell, cell._version, value
 
+    def read_all(self) -> list[float]:
+        groups = enumerate(self._optimizer.param_groups)
+        return [rate if type(rate := group["lr"]) is float else self.read(index) for index, group in groups]
+
+    def peek(self, index: int) -> float | Tensor:
+        """As `read`, but a tensor's value stays on its device."""
+        cell = self._optimizer.param_groups[index]["lr"]
+        return cell.detach().clone() if isinstance(cell, Tensor) else cell
+
 
 class BoundRate:
     def __init__(self, optimizer: Optimizer, configured: float | None, scheduler: Any) -> None:
@@ -54,121 +64,199 @@ class BoundRate:
                 f"the live parameter 'lr' is bound to nothing: this {type(optimizer).__name__} picks its own "
                 "rate. Use one that follows lr=, or make 'lr' not live"
             )
-        self.own = self._read_all()
-        self._shown = list(self.own)  # what foretune last left in the groups
+        declared = schedulers.declared(scheduler, optimizer)
+        self.own = self._cells.read_all()
+        self.shown = list(self.own)  # what foretune last left in the groups
+        self.user_shaped = bool(declared)
         self._scale = 1.0
-        self.user_shaped = scheduler is not None
-        if scheduler is not None and not hasattr(scheduler, "step"):
-            raise UsageError(f"scheduler= takes the scheduler whose step() you call, not {scheduler!r}")
-        declared = list(_nested(scheduler))
-        self._declared = bool(declared)
-        if any(unwrapped(each.optimizer) is not optimizer for each in declared):
-            raise UsageError("scheduler= drives another optimiser: pass the one that it was built with")
-        self.nominal, self._reference = nominal_rate(optimizer, configured, scheduler)
+        self._schedulers: list[Any] = []
+        self._hand = HandWrites()
+        self._searched = bool(declared) and "swa_lr" not in optimizer.param_groups[0]  # SWALR is a second one
+        self._driving = False
+        self._begun = False  # whether an update has been made
+        self._saved_position: int | None = None  # of the schedulers, in a loaded state
+        self._loaded: tuple[float, list[float]] | None = None  # from a state that was saved unbound
+        self._adopt(declared)
+        if not self._searched and schedulers.has_scheduler(optimizer):
+            self._search()
+        self.nominal, self._reference = nominal_rate(optimizer, configured, self._schedulers)
         if not self.nominal:  # a placeholder: the user left the rate to foretune
             self.nominal, self.own = 1.0, [1.0] * len(self.own)
-        self._take_over(declared)
-        if not self.user_shaped and _has_scheduler(optimizer):
+        if self._schedulers:
             self._announce()
-
-    def _take_over(self, schedulers: list[Any]) -> None:
-        """They go on working with the own rates, and the groups are free to show the applied ones."""
-        self._schedulers, self._originals = schedulers, [each.optimizer for each in schedulers]
-        for each in schedulers:
-            each.optimizer = _OwnRates(self._optimizer, self)
 
     def notice_writes(self) -> None:
         """Take any rate that someone else has written as that group's own."""
-        rates = self._read_all()
+        rates = self._cells.read_all()
         if len(rates) > len(self.own):  # add_param_group
-            self._shown += rates[len(self.own) :]
+            self.shown += rates[len(self.own) :]
             self.own += rates[len(self.own) :]
-        if not self.user_shaped and (_has_scheduler(self._optimizer) or rates != self._shown):
-            self.nominal = self._nominal_of_writer(rates)
-            self.own = rates
-            self._announce()
-        elif rates != self._shown:
-            scale = self._scale if self._schedulers and self._scale else 1.0
-            for index, (rate, shown) in enumerate(zip(rates, self._shown, strict=True)):
-                if rate != shown:
-                    self.own[index] = rate / scale
-            if self._schedulers and not self._declared:  # it is not the only writer after all
-                self.release()
-                return
-        self._shown = rates
+        if not self._searched and schedulers.has_scheduler(self._optimizer) and self._search():
+            self._take_from_new_scheduler(rates)
+        elif self._driving:
+            self.own = list(rates) if rates != self.shown else self.own
+        elif rates != self.shown or (not self._begun and self._rewritten(rates)):
+            self._take_writes(rates)
+        self.shown = rates
+
+    def begin(self) -> None:
+        """By the first update, the user's schedulers are built and their state is loaded."""
+        if self._begun:
+            return
+        self.notice_writes()
+        if self._saved_position is not None and not self._searched:
+            self._search()
+        if self._loaded and schedulers.position(self._schedulers):
+            self.nominal, self.own = self._loaded
+        self._begun, self._saved_position = True, None
 
     def write(self, planned: float) -> None:
-        self._scale = planned / self.nominal
+        self._scale, nominal = planned / self.nominal, self.nominal
         # In this order, a group at the nominal rate gets the planned one to the last bit.
-        self.show([planned * (own / self.nominal) for own in self.own])
+        self.show([planned * (own / nominal) for own in self.own])
 
-    def hand_back(self) -> None:
-        """Between updates, any other writer sees its own rates, or else `lr *= x` would compound."""
-        if self.user_shaped and not self._schedulers:
+    def rest(self) -> None:
+        """Leave in the groups what the user's code should find there between updates."""
+        if self._driving or self._hand.opaque or (self._saved_position is not None and not self._schedulers):
             self.show(list(self.own))
-
-    def set_own(self, index: int, rate: float) -> None:
-        self.own[index] = rate
-        self._shown[index] = rate * self._scale
-        self._cells.write(index, self._shown[index])
+        elif self._hand.seen and self.shown != self.own:
+            self.show([rate * MARK for rate in self.shown])
 
     def read(self) -> float:
         return self._cells.read(self._reference)
 
-    def shown(self) -> list[float]:
-        return self._shown
-
     def show(self, rates: list[float]) -> None:
-        for index, rate in enumerate(rates):
-            self._cells.write(index, rate)
-        self._shown = rates
+        for index, (group, rate) in enumerate(zip(self._optimizer.param_groups, rates, strict=False)):
+            if type(group["lr"]) is float:
+                group["lr"] = rate
+            else:
+                self._cells.write(index, rate)
+        self.shown = rates
 
     def state(self) -> list[Any]:
         self.notice_writes()
-        return [self._reference, self.nominal, self.own, self.user_shaped]
+        writers = [schedulers.position(self._schedulers), *astuple(self._hand)]
+        return [self._reference, self.nominal, self.own, self.user_shaped, writers]
 
-    def restore(self, state: list[Any]) -> None:
-        self._reference, self.nominal, self.own, user_shaped = state
-        self.user_shaped |= user_shaped
+    def restore(self, state: list[Any], bound: bool) -> None:
+        """Once `bound`, the current ratios win; only the progress of the user's own shape is taken over."""
+        reference, nominal, own, user_shaped, *writers = state
+        if user_shaped or not bound:
+            self._reference, self.nominal, self.own = reference, nominal, own
+            self.user_shaped |= user_shaped
+        if user_shaped and writers:
+            self._saved_position, self._hand = writers[0][0], HandWrites(*writers[0][1:])
+        elif user_shaped:  # version 1 did not say who writes
+            self._hand = HandWrites(opaque=not self._schedulers)
+
+    def note_unbound_state(self) -> None:
+        """Its rates are the progress of the user's own shape, if the scheduler's state is loaded too."""
+        if self._schedulers and not self._begun:
+            nominal = nominal_rate(self._optimizer, None, self._schedulers)[0]
+            self._loaded = (nominal, self._cells.read_all()) if nominal else None
 
     def release(self) -> None:
-        for each, original in zip(self._schedulers, self._originals, strict=True):
-            each.optimizer = original
-        self._take_over([])
-        self.hand_back()
+        self.notice_writes()
+        for each in self._schedulers:
+            schedulers.give_back(each)
+        if self.user_shaped:
+            self.show(list(self.own))
 
     def undo(self) -> None:
         """Put the user's own rates back, unless they have set others since."""
-        if self._read_all() == self._shown:
+        if self._cells.read_all() == self.shown:
             self.show(list(self.own))
 
-    def _read_all(self) -> list[float]:
-        return [self._cells.read(index) for index in range(len(self._optimizer.param_groups))]
+    def _drive(self, step: Callable[[], Any]) -> Any:
+        """A scheduler works with the own rates, as plain numbers. Then the groups show the applied ones."""
+        if self._driving:  # one scheduler inside another
+            return step()
+        self.notice_writes()
+        groups = self._optimizer.param_groups
+        cells = [group["lr"] for group in groups]
+        for group, own in zip(groups, self.own, strict=True):
+            group["lr"] = own
+        self._driving = True
+        self.shown = self.own
+        try:
+            return step()
+        finally:
+            self._driving = False
+            self.own = [float(group["lr"]) for group in groups]
+            for group, cell in zip(groups, cells, strict=False):
+                group["lr"] = cell
+            self.show([own * self._scale for own in self.own])
+            self.rest()
 
-    def _nominal_of_writer(self, rates: list[float]) -> float:
-        """The peak that an undeclared writer works from. It may have read a rate that foretune had set."""
-        written, shown, own = (values[self._reference] for values in (rates, self._shown, self.own))
-        if _has_scheduler(self._optimizer):  # built after binding
-            if float(self._optimizer.param_groups[self._reference]["initial_lr"]) == shown and shown:
-                return self.nominal * shown / own
-            return nominal_rate(self._optimizer, self._configured, None)[0] or self.nominal
-        if not (written > 0 and shown and self._configured):
-            return self.nominal
-        # Code writes a round multiple of the number that it starts from, or failing that, one near it.
-        source = min(
-            (self.nominal, self._configured, shown),
-            key=lambda rate: (not _is_round(written / rate), abs(math.log(written / rate))),
-        )
-        return self.nominal if source == self.nominal else self._configured
+    def _adopt(self, found: list[Any]) -> None:
+        self._schedulers += found
+        for each in found:
+            schedulers.take_over(each, self._drive)
+
+    def _search(self) -> bool:
+        """Adopt the schedulers that were not declared, and say whether there are any."""
+        known = set(map(id, self._schedulers))
+        found = [each for each in schedulers.schedulers_of(self._optimizer) if id(each) not in known]
+        self._adopt(found)
+        self._searched = True
+        return bool(found)
+
+    def _take_from_new_scheduler(self, rates: list[float]) -> None:
+        """It was built after binding, and building it may have written to the groups."""
+        if self._saved_position is not None and schedulers.position(self._schedulers) == self._saved_position:
+            return  # it has since been brought to where the loaded rates belong
+        if not self.user_shaped:
+            shown, own = self.shown[self._reference], self.own[self._reference]
+            if shown and own and float(self._optimizer.param_groups[self._reference]["initial_lr"]) == shown:
+                self.nominal *= shown / own
+            else:
+                peak = nominal_rate(self._optimizer, self._configured, self._schedulers)[0]
+                self.nominal = peak or self.nominal
+        self.own = list(rates)
+        self._announce()
+
+    def _rewritten(self, rates: list[float]) -> bool:
+        """A shape that starts at the peak writes the very rate that is shown, but as another object."""
+        return not self.user_shaped and rates[self._reference] is not self.shown[self._reference]
+
+    def _take_writes(self, rates: list[float]) -> None:
+        changed = [index for index, rate in enumerate(rates) if rate != self.shown[index]]
+        index = self._reference if self._reference in changed or not changed else changed[0]
+        written, shown, own = rates[index], self.shown[index], self.own[index]
+        kind = self._hand.kind(written, shown, own) if self._hand.seen else self._first_kind(written, index)
+        for each in changed:
+            if kind == "multiplies" and self.shown[each] not in (0, self.own[each]):
+                self.own[each] *= rates[each] / self.shown[each]
+            else:
+                self.own[each] = rates[each] + (self.own[each] - self.shown[each] if kind == "adds" else 0)
+        self._announce()
+
+    def _first_kind(self, written: float, index: int) -> str:
+        # Single precision has no room for the mark.
+        self._hand.opaque |= isinstance(self._optimizer.param_groups[index]["lr"], Tensor)
+        shown, own = self.shown[index], self.own[index]
+        peaks = [own or self.nominal, self.nominal]
+        if self._configured and not self.user_shaped:
+            peaks = [peaks[0], peaks[0] * self._configured / self.nominal]
+        source = self._hand.source_of_first(written, shown, peaks)
+        kind = "multiplies" if self._hand.relative else "replaces"
+        if (
+            self._configured and not self.user_shaped and source == peaks[1] != peaks[0]
+        ):  # it has applied that
+            self.own = [each * self._configured / self.nominal for each in self.own]
+            self.nominal = self._configured
+        if self._search():  # the writer is a scheduler that leaves no marks, or a second one
+            self._hand = HandWrites()
+        return kind
 
     def _announce(self) -> None:
-        self.user_shaped = True
-        self._take_over(_schedulers_of(self._optimizer))
-        warnings.warn(
-            "something besides foretune sets the learning rate, so its shape is now the base, which foretune "
-            "only scales. Pass it as scheduler=, or remove it to get foretune's own shape",
-            stacklevel=2,
-        )
+        if not self.user_shaped:
+            self.user_shaped = True
+            warnings.warn(
+                "something besides foretune sets the learning rate, so its shape is now the base, which "
+                "foretune only scales. Pass it as scheduler=, or remove it to get foretune's own shape",
+                stacklevel=2,
+            )
 
 
 def nominal_rate(optimizer: Optimizer, configured: float | None, scheduler: Any) -> tuple[float, int]:
@@ -176,80 +264,13 @@ def nominal_rate(optimizer: Optimizer, configured: float | None, scheduler: Any)
     groups = optimizer.param_groups
     starts = [float(group.get("initial_lr", group["lr"])) for group in groups]
     peaks = [float(group.get("max_lr", start)) for group, start in zip(groups, starts, strict=True)]
-    peaks = [float(peak) for peak in getattr(scheduler, "max_lrs", peaks)]  # CyclicLR
+    for each in schedulers.declared(scheduler, optimizer):
+        peaks = [float(peak) for peak in getattr(each, "max_lrs", peaks)]  # CyclicLR
     default = optimizer.defaults.get("lr")
     index = reference_group(peaks, configured, default and float(default))
     if configured:  # if the user's code has applied it already, it must not be applied again
-        sources = [peaks[index], starts[index], *([default] if default and _has_scheduler(optimizer) else [])]
+        shaped = default and (scheduler or schedulers.has_scheduler(optimizer))
+        sources = [peaks[index], starts[index], *([float(default)] if shaped else [])]
         if any(math.isclose(rate, configured, rel_tol=1e-6) for rate in sources):
             return configured, index
     return peaks[index], index
-
-
-def unwrapped(optimizer: Any) -> Any:
-    """The optimiser that does the updates, inside wrappers such as Lightning's and Accelerate's."""
-    while isinstance(getattr(optimizer, "optimizer", None), Optimizer):
-        optimizer = optimizer.optimizer
-    return optimizer
-
-
-def _has_scheduler(optimizer: Optimizer) -> bool:
-    return hasattr(optimizer.step, "_wrapped_by_lr_sched") and "initial_lr" in optimizer.param_groups[0]
-
-
-def _schedulers_of(optimizer: Optimizer) -> list[Any]:
-    """An optimiser keeps no list of its schedulers, so only the collector can tell who refers to it."""
-    holders = gc.get_referrers(optimizer)
-    if attributes := [each for each in holders if type(each) is dict and each.get("optimizer") is optimizer]:
-        holders += gc.get_referrers(*attributes)
-    return [each for each in holders if issubclass(type(each), LRScheduler) and each.optimizer is optimizer]
-
-
-def _is_round(factor: float) -> bool:
-    return any(math.isclose(value, float(f"{value:.3g}")) for value in (factor, 1 / factor))
-
-
-def _nested(scheduler: Any) -> Iterator[Any]:
-    """A PyTorch scheduler and those inside it. Any other kind is treated as a write by hand is."""
-    if isinstance(scheduler, LRScheduler):
-        yield scheduler
-        for inner in getattr(scheduler, "_schedulers", ()):
-            yield from _nested(inner)
-
-
-class _OwnRates:
-    """The optimiser as a declared scheduler sees it: all is real but the rates, which are unscaled."""
-
-    def __init__(self, optimizer: Optimizer, rate: BoundRate) -> None:
-        self.optimizer, self._rate = optimizer, rate
-
-    @property
-    def param_groups(self) -> list["_OwnGroup"]:
-        self._rate.notice_writes()
-        return [_OwnGroup(group, self._rate, i) for i, group in enumerate(self.optimizer.param_groups)]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "optimizer"), name)
-
-
-class _OwnGroup(MutableMapping[str, Any]):
-    def __init__(self, group: dict[str, Any], rate: BoundRate, index: int) -> None:
-        self._group, self._rate, self._index = group, rate, index
-
-    def __getitem__(self, key: str) -> Any:
-        return self._rate.own[self._index] if key == "lr" else self._group[key]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key == "lr":
-            self._rate.set_own(self._index, float(value))
-        else:
-            self._group[key] = value
-
-    def __delitem__(self, key: str) -> None:
-        del self._group[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._group)
-
-    def __len__(self) -> int:
-        return len(self._group)

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn, zeros_like
 from torch.nn.modules.dropout import _DropoutNd
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer, RMSprop
 
 from foretune.errors import UsageError
@@ -94,12 +95,10 @@ class GroupValue:
 class Dropouts:
     """Some dropout probabilities of a model, all set to one value."""
 
-    def __init__(self, name: str, sites: list[tuple[nn.Module, str]]) -> None:
-        self._name, self._sites = name, sites
+    def __init__(self, sites: list[tuple[nn.Module, str]]) -> None:
+        self._sites = sites
 
     def write(self, value: float) -> None:
-        if not 0 <= value <= 1:
-            raise UsageError(f"{self._name!r} is a dropout, so keep it between 0 and 1, not {value:g}")
         for module, attribute in self._sites:
             setattr(module, attribute, value)
 
@@ -110,11 +109,11 @@ class Dropouts:
 class Setter:
     """A value that only the user's function knows how to set."""
 
-    def __init__(self, function: Callable[[float], object]) -> None:
-        self._function, self._value = function, math.nan
+    def __init__(self, function: Callable[[float], object], whole: bool) -> None:
+        self._function, self._whole, self._value = function, whole, math.nan
 
     def write(self, value: float) -> None:
-        self._function(value)
+        self._function(int(value) if self._whole and value.is_integer() else value)
         self._value = value
 
     def read(self) -> float:
@@ -135,13 +134,15 @@ def _dropout_sites(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:
     return sites
 
 
-def find_dropouts(model: nn.Module | None, patterns: Mapping[str, Sequence[str]]) -> dict[str, Dropouts]:
+def _find_dropouts(model: nn.Module | None, patterns: Mapping[str, Sequence[str]]) -> dict[str, Dropouts]:
     """Share a model's dropouts among controls. A pattern names a dropout, or any module that holds it."""
     sites = {} if model is None or not patterns else _dropout_sites(model)
     owners: dict[str, str] = {}
     found = {}
     for name in sorted(patterns, key=lambda name: "*" in patterns[name]):  # a catch-all takes what is left
         globs = [glob for pattern in patterns[name] for glob in (pattern, f"{pattern}.*")]
+        if isinstance(getattr(model, "_orig_mod", model), nn.DataParallel | DistributedDataParallel):
+            globs += [f"module.{glob}" for glob in globs]
         paths = [path for path in sites if any(fnmatchcase(path, glob) for glob in globs)]
         if "*" in globs:
             paths = [path for path in paths if path not in owners]
@@ -156,5 +157,34 @@ def find_dropouts(model: nn.Module | None, patterns: Mapping[str, Sequence[str]]
         for path in paths:
             if owners.setdefault(path, name) != name:
                 raise UsageError(f"{owners[path]!r} and {name!r} both set {path!r}: narrow their patterns")
-        found[name] = Dropouts(name, [sites[path] for path in paths])
+        found[name] = Dropouts([sites[path] for path in paths])
     return found
+
+
+def locate(
+    optimizer: Optimizer,
+    model: nn.Module | None,
+    configured: Mapping[str, float | None],
+    targets: Mapping[str, Target],
+) -> tuple[dict[str, GroupValue], dict[str, Dropouts | Setter]]:
+    """The controls in the optimiser's groups, and those that act in the forward pass."""
+    if unknown := [name for name in targets if name not in configured]:
+        raise UsageError(f"targets= names {unknown[0]!r}, which is not live; live: {list(configured)}")
+    in_groups: dict[str, GroupValue] = {}
+    setters: dict[str, Setter] = {}
+    patterns: dict[str, list[str]] = {}
+    for name, value in configured.items():
+        target = targets.get(name)
+        if callable(target) and not isinstance(target, nn.Module):
+            setters[name] = Setter(target, whole=type(value) is int)
+        elif target is not None:
+            patterns[name] = list(target) if isinstance(target, list | tuple | set) else [target]  # type: ignore[list-item]
+            if not all(isinstance(pattern, str) for pattern in patterns[name]):
+                raise UsageError(
+                    f"targets= takes patterns of module names or a function for {name!r}, not {target!r}"
+                )
+        elif "dropout" in name:
+            patterns[name] = ["*"] if name == "dropout" else [name, f"*.{name}"]
+        elif name != "lr":
+            in_groups[name] = GroupValue(optimizer, name, value)
+    return in_groups, {**setters, **_find_dropouts(model, patterns)}
