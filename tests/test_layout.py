@@ -14,7 +14,7 @@ ROWS = [
     {"forecasting"},
     {"control"},
     {"study", "run"},
-    {"tasks", "learning", "steering"},
+    {"tasks", "learning", "steering", "tuning"},
     {"cli"},
     {"__init__", "__main__"},
 ]

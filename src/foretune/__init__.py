@@ -10,7 +10,13 @@ __version__ = "0.1.0"
 
 _MODULES = ("samplers", "schedules", "stoppers")
 _HOMES = {
+    "TrainingJob": "control.hypergradients.job",
+    "LayerSchedule": "control.hypergradients.schedule",
+    "hypergradient": "control.hypergradients.sweep",
+    "tune_by_gradient": "control.hypergradients.tuning",
     "Policy": "control.policy",
+    "Processes": "executors",
+    "Ray": "executors",
     "UsageError": "errors",
     "Future": "forecasting.answers.future",
     "forecast": "forecasting.answers.future",
@@ -35,6 +41,7 @@ _HOMES = {
     "steer": "steering",
     "Study": "study",
     "load_task": "tasks",
+    "current_run": "tuning.joining",
 }
 __all__ = [*_HOMES, *_MODULES]
 

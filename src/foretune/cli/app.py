@@ -11,6 +11,7 @@ from foretune.cli.forecast import forecast
 from foretune.cli.inspect import inspect
 from foretune.cli.learn import learn
 from foretune.cli.show import show
+from foretune.cli.tune import tune
 from foretune.errors import UsageError
 
 app = typer.Typer(
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(forecast)
 app.command()(demo)
+app.command()(tune)
 app.command()(learn)
 app.command()(inspect)
 app.command()(fine_tune)
