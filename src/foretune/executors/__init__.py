@@ -1,1 +1,5 @@
 """Executors run jobs outside this process. They know nothing of trials."""
+
+from foretune.executors.kinds import Processes, Ray, Workers
+
+__all__ = ["Processes", "Ray", "Workers"]

@@ -13,28 +13,34 @@ from typing import Any
 
 import cloudpickle
 
-
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.definitions: dict[str, Any] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
-            name = value.__name__
-            if vars(sys.modules["__main__"]).get(name) is value:
-                self.definitions[name] = value
-        return super().reducer_override(value)
+from foretune.errors import UsageError
 
 
-def wrap(function: Any) -> bytes:
-    pickler = _Pickler(file := io.BytesIO())
-    pickler.dump(function)
+def wrap(function: Any, base: Any = cloudpickle.Pickler) -> bytes:
+    """`base` is cloudpickle's class of pickler, or a variant of it."""
+    definitions: dict[str, Any] = {}
+
+    class Pickler(base):
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+                name = value.__name__
+                if vars(sys.modules["__main__"]).get(name) is value:
+                    definitions[name] = value
+            return super().reducer_override(value)
+
+    pickler = Pickler(file := io.BytesIO())
+    try:
+        pickler.dump(function)
+    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(
+            f"the function cannot be sent to a worker process ({error}); "
+            "create that object inside the function, or use workers=1"
+        ) from error
     # By these two, a process that the function spawns finds the script.
     script = sys.modules["__main__"]
     spec = getattr(script, "__spec__", None)
     origin = {"__file__": getattr(script, "__file__", None), "__spec__": spec and ModuleSpec(spec.name, None)}
-    pickler.dump(pickler.definitions | origin)
+    pickler.dump(definitions | origin)
     return file.getvalue()
 
 

@@ -1,39 +1,31 @@
 """A ledger and the journal behind it, kept in step. A study in memory has no journal."""
 
-import os
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
-from foretune.errors import UsageError
+from foretune.store.addresses import locate  # noqa: F401
 from foretune.store.ledger import Event, Ledger
-
-MEMORY = ":memory:"
-
-
-def locate(store: str | os.PathLike[str] | None) -> str | None:
-    """An absolute path or a URL; None for a study in memory."""
-    if store is None or store == MEMORY:
-        return None
-    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
-        raise UsageError(f"store= takes a file's path, a postgresql:// URL or {MEMORY!r}, not {store!r}")
-    location = os.fspath(store).removeprefix("sqlite:///")
-    if re.match(r"postgres(ql)?(\+\w+)?:(?!//)", location):  # as a file's name, it would show the password
-        raise UsageError("the store's URL is malformed; pass a string that begins with postgresql://")
-    return location if "://" in location else os.path.abspath(os.path.expanduser(location))
+from foretune.store.shelf import Shelf
 
 
 class Book:
     def __init__(self, location: str | None, name: str | None, *, create: bool) -> None:
         self.ledger = Ledger()
         self.journal = None
+        self.shelf = Shelf()
         self.lock = threading.RLock()
         if location is not None:
             from foretune.store.journal import Journal  # SQLAlchemy takes longer to load than all the rest
 
             self.journal = Journal(location, name, create=create)
             self.absorb()
+
+    def keep_checkpoints(self, folder: Path) -> None:
+        """On a server, keep copies of the checkpoints under `folder`. A file's users share its disk."""
+        if self.journal is not None and not self.journal.database.local:
+            self.shelf = Shelf(self.journal, folder)
 
     def refresh(self) -> None:
         """Catch up with other processes."""

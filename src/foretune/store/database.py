@@ -34,6 +34,7 @@ _POSTGRESQL_BEGIN = (
     "SET LOCAL idle_in_transaction_session_timeout='2min';"
     f"SELECT pg_advisory_xact_lock({zlib.crc32(b'foretune') >> 1}, %d)"
 )
+_UNIQUE_VIOLATION = "23505"
 _READ = (
     sql.select(JOURNAL)
     .where(JOURNAL.c.key.between(sql.bindparam("first"), sql.bindparam("last")))
@@ -188,15 +189,20 @@ class Database:
                 self._driver.commit()
                 self._version = self._version if row is None else FORMAT
                 return
-            except self._driver_error:
+            except self._driver_error as error:
+                if getattr(error, "sqlstate", None) == _UNIQUE_VIOLATION:  # the lock was lost on the way
+                    raise self._overtaken() from None
                 if not self._is_lost() or changes_tables or not tries_left:
                     raise
             if row is None:
                 return
             if found := self._rows(row["key"], row["key"]):
                 if found[0][2] != row["events"]:
-                    raise OvertakenError(f"{self.label} was lost during a write, which was not made; retry")
+                    raise self._overtaken()
                 row = None
+
+    def _overtaken(self) -> OvertakenError:
+        return OvertakenError(f"{self.label} was lost during a write, which was not made; retry")
 
     def _rows(self, first: int, last: int) -> list[tuple[int, int, str]]:
         return self.persist(

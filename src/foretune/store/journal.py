@@ -6,12 +6,14 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from foretune.errors import UnknownNameError
 from foretune.space import pack, unpack
-from foretune.store.database import Database, StoreError
+from foretune.store.addresses import OvertakenError, StoreError
+from foretune.store.database import Database
 from foretune.store.ledger import Event
 from foretune.store.owners import HEARTBEAT_SECONDS, this_process
 
@@ -40,7 +42,7 @@ class Journal:
         self._running: set[int] = set()
         self._writer: threading.Thread | None = None
         try:
-            self.name, self._study = self._find(name, create)
+            self.name, self.study = self._find(name, create)
             self.read()
         except BaseException:
             self.database.close()
@@ -61,7 +63,7 @@ class Journal:
         with self._lock:
             if self.closed:
                 return  # a closed study still shows what it had
-            if not (rows := self.database.read(self._study, self._position)):
+            if not (rows := self.database.read(self.study, self._position)):
                 return
             # One parse of all rows is faster than one of each, and shares the names between them.
             for row, events in zip(rows, json.loads(f"[{','.join(rows)}]"), strict=True):
@@ -72,17 +74,41 @@ class Journal:
     def transaction(self, *, sync: bool) -> Iterator[list[Event]]:
         """Reads the news, then writes all of the events that are put in the list, or none."""
         events: list[Event] = []
+        reports: list[_Report] = []
+        written: list[Event] = []
         with self._lock:
-            with self.database.locked(self._study, sync=sync):
-                self.read()
-                yield events
-                reports = list(self._reports.copy())
-                if written := [*_points(reports), *events]:
-                    self.database.append(self._study, self._position, _encode(pack(written)))
+            try:
+                with self.database.locked(self.study, sync=sync):
+                    self.read()
+                    yield events
+                    reports = list(self._reports.copy())
+                    if written := [*_points(reports), *events]:
+                        self.database.append(self.study, self._position, _encode(pack(written)))
+            except OvertakenError as error:
+                self._write_again(written, error)
             self.news.extend(events)
             self._position += bool(written)
             for _ in reports:
                 self._reports.popleft()
+
+    def _write_again(self, written: list[Event], error: OvertakenError) -> None:
+        """News of this process's running trials holds whatever others wrote, unless they ended those."""
+        trials = {event.get("trial") for event in written if event["kind"] != "alive"}
+        with self.database.locked(self.study, sync=True):
+            self.read()
+            ended = {event["trial"] for event in self.news if event["kind"] == "end"}
+            if not written or not trials <= self._running - ended:
+                raise error
+            self.database.append(self.study, self._position, _encode(pack(written)))
+
+    def query(self, action: Callable[[Any], Any]) -> Any:
+        """`action(cursor)`, on the journal's connection."""
+        with self._lock:
+            return self.database.persist(action)
+
+    def change_tables(self, statement: str) -> None:
+        with self._lock, self.database.locked(0, sync=True):
+            self.query(lambda cursor: cursor.execute(statement))
 
     def report(self, report: _Report) -> None:
         self._reports.append(report)
@@ -116,7 +142,8 @@ class Journal:
 
     def _flush_at_exit(self) -> None:
         if self._writer is not None and self._writer.is_alive():  # in a forked child it is not
-            self.flush()
+            with suppress(StoreError):
+                self.flush()
 
     def _write(self) -> None:
         beat = time.monotonic()

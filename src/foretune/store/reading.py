@@ -3,7 +3,8 @@
 import os
 
 from foretune.errors import UsageError
-from foretune.store.book import Book, locate
+from foretune.store.addresses import locate
+from foretune.store.book import Book
 from foretune.store.database import Database
 from foretune.store.ledger import Ledger
 from foretune.store.owners import is_dead

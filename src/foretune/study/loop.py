@@ -1,19 +1,28 @@
 """Runs trials one after another or in worker processes, and stops a search that cannot work."""
 
 import dataclasses
+import math
 import signal
 import threading
 from collections.abc import Callable
-from typing import Any
+from contextlib import closing, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UsageError
+from foretune.executors import Processes, Ray, Workers
 from foretune.records.trial import State, Trial
-from foretune.run import Run
+from foretune.run import Run, as_number
+from foretune.store.addresses import StoreError
 from foretune.study.attempt import Attempt
 from foretune.study.complaints import SearchError, first_complaint
 from foretune.study.dispatch import Dispatcher, log
 from foretune.study.outcome import Ending, NoResultError, NotReportedError
-from foretune.study.worker import Job, Work, call
+from foretune.study.settings import whole
+from foretune.study.worker import Job, Outage, Work, call
+
+if TYPE_CHECKING:
+    from foretune.executors.pool import Message, Pool
 
 Source = Callable[[], Attempt | None]
 """Starts the next trial, or returns None if there is none to start now."""
@@ -55,6 +64,23 @@ class _CtrlC:
             raise KeyboardInterrupt
 
 
+class Backlog:
+    """The ends of trials that the store could not take. While this process lives, no other would end them."""
+
+    def __init__(self) -> None:
+        self._ends: list[tuple[Attempt, Callable[[], Any]]] = []
+
+    def add(self, attempt: Attempt, end: Callable[[], Any]) -> None:
+        self._ends.append((attempt, end))
+
+    def write(self) -> None:
+        while self._ends:
+            attempt, end = self._ends[0]
+            if attempt.open:
+                end()
+            del self._ends[0]
+
+
 class Loop:
     """One call of `optimize`, `rerun` or `execute`."""
 
@@ -62,6 +88,7 @@ class Loop:
         self,
         dispatcher: Dispatcher,
         work: Work,
+        backlog: Backlog,
         callback: Callable[[Trial], Any] | None = None,
         proven: bool = False,
     ) -> None:
@@ -69,14 +96,36 @@ class Loop:
             raise UsageError(f"pass the function itself, which takes a run, not {work.function!r}")
         self._dispatcher = dispatcher
         self._work = work
+        self._backlog = backlog
         self._callback = callback
         self._ctrl_c = _CtrlC()
         self._open: dict[int, Attempt] = {}
+        self._unwritten: dict[int, Ending] = {}
+        self._seconds = math.inf
         self._failures = 0
         self._given_up = 0
         self._any_worked = proven
 
-    def run_here(self, source: Source, make_run: Callable[[Attempt], Run]) -> None:
+    def run(
+        self,
+        source: Source,
+        make_run: Callable[[Attempt], Run],
+        workers: Workers,
+        trial_seconds: float | None,
+    ) -> None:
+        limit = math.inf if trial_seconds is None else as_number(trial_seconds)
+        if limit is None or not limit > 0:
+            raise UsageError(f"trial_seconds must be a number above 0, not {trial_seconds!r}")
+        self._seconds = limit
+        self._backlog.write()
+        if isinstance(workers, Processes | Ray):
+            self._run_in_workers(source, workers)
+        elif (count := whole("workers", workers, 1)) > 1 or limit < math.inf:
+            self._run_in_workers(source, Processes(count))
+        else:
+            self._run_here(source, make_run)
+
+    def _run_here(self, source: Source, make_run: Callable[[Attempt], Run]) -> None:
         ctrl_c, work = self._ctrl_c, self._work
         with ctrl_c:
             try:
@@ -94,50 +143,62 @@ class Loop:
                 self._abandon(error)
                 raise
 
-    def run_in_workers(self, source: Source, workers: int) -> None:
-        from foretune.executors.processes import Pool
+    def _run_in_workers(self, source: Source, workers: Processes | Ray) -> None:
+        from foretune.executors.pool import Pool
 
-        pool = Pool(workers, self._work)
+        pool = Pool(workers, self._work, self._seconds)
         with self._ctrl_c:
             try:
-                self._fill(pool, source, workers)
-                while self._open:
-                    self._ctrl_c.check()
-                    for message in pool.receive(timeout=0.1):
-                        attempt = self._open[message.key]
-                        if message.kind == "call":
-                            pool.reply(message.key, _answer(attempt, *message.content))
-                        elif message.kind == "done" and message.content.error is None:
-                            self._finish(attempt, message.content)
-                        elif self._ctrl_c.pressed:
-                            continue  # Ctrl-C also reaches what the function started, and may be the cause
-                        elif message.kind == "done":
-                            self._finish(attempt, message.content)
-                        else:
-                            self._bury(attempt, message.content)
-                    self._fill(pool, source, workers)
+                # The pool is closed first, so that no worker writes to a folder that a retry is using.
+                with closing(pool):
+                    while self._fill(pool, source) or self._open:
+                        self._ctrl_c.check()
+                        for message in pool.receive(timeout=0.1):
+                            self._hear(pool, message)
             except BaseException as error:
-                pool.close()  # first, so that no worker writes to a folder that a retry is using
                 self._abandon(error)
                 raise
-            pool.close()
 
-    def _fill(self, pool: Any, source: Source, workers: int) -> None:
-        while len(self._open) < workers and not self._ctrl_c.pressed and (attempt := source()) is not None:
+    def _fill(self, pool: "Pool", source: Source) -> bool:
+        """Returns whether there may be more trials to start."""
+        while pool.has_room and not self._ctrl_c.pressed:
+            if (attempt := source()) is None:
+                return False
             self._open[attempt.number] = attempt
             trial = self._dispatcher.ledger.trials[attempt.number]
-            job = Job(trial.number, trial.config, trial.seed, attempt.folder(), attempt.schedule)
-            pool.submit(trial.number, job)
+            job = Job(trial.number, trial.config, trial.seed, attempt.schedule)
+            pool.submit(trial.number, job, attempt.folder())
+        return True
 
-    def _finish(self, attempt: Attempt, ending: Ending) -> None:
-        dispatcher = self._dispatcher
-        longest = dispatcher.ledger.longest
+    def _hear(self, pool: "Pool", message: "Message") -> None:
+        attempt, content = self._open[message.key], message.content
+        if message.kind == "call":
+            pool.reply(message.key, _answer(attempt, *content))
+        elif self._ctrl_c.pressed and not (isinstance(content, Ending) and content.error is None):
+            return  # Ctrl-C also reaches what the function started, and may be the cause
+        elif message.kind == "done":
+            self._finish(attempt, content)
+        elif message.kind == "late":
+            reason = f"it ran past the time limit of {self._seconds:g} s"
+            self._finish(attempt, Ending(attempt.curve.last_step, False, {}, reason))
+        else:
+            self._bury(attempt, content)
+
+    def _record(self, attempt: Attempt, ending: Ending) -> tuple[Trial, Ending]:
         try:
-            trial = dispatcher.finish(attempt, ending)
+            return self._dispatcher.finish(attempt, ending), ending
         except NoResultError as error:
             ending = dataclasses.replace(ending, error=str(error), misuse=isinstance(error, NotReportedError))
-            trial = dispatcher.finish(attempt, ending)
-        del self._open[attempt.number]
+            return self._dispatcher.finish(attempt, ending), ending
+
+    def _finish(self, attempt: Attempt, ending: Ending | Outage) -> None:
+        if isinstance(ending, Outage):
+            raise StoreError(f"trial {attempt.number} could not go on, and will run again: {ending.cause}")
+        dispatcher = self._dispatcher
+        longest = dispatcher.ledger.longest
+        self._unwritten[attempt.number] = ending
+        trial, ending = self._record(attempt, ending)
+        del self._open[attempt.number], self._unwritten[attempt.number]
         if self._callback is not None:
             self._callback(trial)
         if trial.state is State.FAILED:
@@ -179,9 +240,13 @@ class Loop:
         )
         # As in a worker, or else a config on which the function exits would come first at every restart.
         died = isinstance(error, SystemExit)
-        for attempt in self._open.values():
-            if attempt.open:
-                self._dispatcher.interrupt(attempt, reason, died=died)
+        for number, attempt in self._open.items():
+            if number in self._unwritten and isinstance(error, StoreError):
+                self._backlog.add(attempt, partial(self._record, attempt, self._unwritten[number]))
+            else:
+                self._backlog.add(attempt, partial(self._dispatcher.interrupt, attempt, reason, died=died))
+        with suppress(StoreError):  # the first error says more
+            self._backlog.write()
 
 
 class _Traceback(Exception):

@@ -4,10 +4,13 @@ import copy
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UnknownNameError, UsageError
+from foretune.executors import Workers
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import Config, State, Trial
@@ -17,11 +20,12 @@ from foretune.schedules import Table
 from foretune.space import Parameter, Space, pack, unpack
 from foretune.stoppers import make_stopper
 from foretune.store import checkpoints
+from foretune.store.addresses import OvertakenError
 from foretune.study import ancestry, branching, opening, outcome, places, results, settings
 from foretune.study.attempt import Attempt
 from foretune.study.complaints import first_complaint
 from foretune.study.dispatch import Dispatcher, log
-from foretune.study.loop import Loop, Source
+from foretune.study.loop import Backlog, Loop, Source
 from foretune.study.settings import Limits, Names, whole
 from foretune.study.supply import Supply, reruns_of
 from foretune.study.worker import Function, Work
@@ -77,6 +81,9 @@ class Study:
         if stopper == "auto" and isinstance(self.sampler, Stopper):
             self.stopper = self.sampler  # a population does its own selection
         self._folder = places.folder_of(self.store, ledger.settings["token"], folder)
+        if folder is None:
+            book.keep_checkpoints(self._folder)
+        self._backlog = Backlog()
         self._dispatcher = Dispatcher(
             book, self.space, self.sampler, self.stopper, self.schedule, self._folder, retries
         )
@@ -194,7 +201,8 @@ class Study:
     def execute(self, function: Function, run: Run) -> Trial:
         """Call `function` on an asked run and tell the study. Errors and Ctrl-C act as in `optimize`."""
         attempt = self._attempt_of(run)
-        Loop(self._dispatcher, self._work(function)).run_here(iter([attempt, None]).__next__, lambda _: run)
+        loop = Loop(self._dispatcher, self._work(function), self._backlog)
+        loop.run(iter([attempt, None]).__next__, lambda _: run, 1, None)
         return self._ledger.trials[attempt.number]
 
     def execute_all(
@@ -202,7 +210,8 @@ class Study:
         function: Function,
         runs: Iterable[Run],
         *,
-        workers: int = 1,
+        workers: Workers = 1,
+        trial_seconds: float | None = None,
         callback: Callable[[Trial], Any] | None = None,
         proven: bool = False,
     ) -> None:
@@ -211,7 +220,7 @@ class Study:
         With `proven`, the function is known to work, and failures of the first runs do not stop the rest.
         """
         attempts = map(self._attempt_of, runs)
-        self._drive(function, lambda: next(attempts, None), workers, callback, proven)
+        self._drive(function, lambda: next(attempts, None), workers, trial_seconds, callback, proven)
 
     def _attempt_of(self, run: Run) -> Attempt:
         attempt = getattr(run, "link", None)
@@ -277,22 +286,31 @@ class Study:
         more: int | None = None,
         budget: float | None = None,
         seconds: float | None = None,
-        workers: int = 1,
+        workers: Workers = 1,
+        trial_seconds: float | None = None,
         callback: Callable[[Trial], Any] | None = None,
     ) -> "Study":
         """Run `function` until the study has `trials` trials in all, or `more` than now, or `seconds` are up.
 
         `budget` is the compute in all, in full runs. When the time is up, running trials finish and no more
-        start. `callback` gets each trial as it ends or is paused.
+        start. `workers` is a count, `Processes` or `Ray`. A trial that runs for `trial_seconds` is killed,
+        and fails. `callback` gets each trial as it ends or is paused.
         """
+        self._backlog.write()
         self._dispatcher.patrol()
         supply = Supply.read(self._dispatcher, trials, more, budget, seconds)
-        self._drive(function, supply, workers, callback)
+        self._drive(function, partial(_next_of, supply), workers, trial_seconds, callback)
         supply.say_if_spent()
         return self
 
     def rerun(
-        self, function: Function, top: int = 3, seeds: int = 5, *, workers: int = 1
+        self,
+        function: Function,
+        top: int = 3,
+        seeds: int = 5,
+        *,
+        workers: Workers = 1,
+        trial_seconds: float | None = None,
     ) -> list[results.Reruns]:
         """Run the `top` configs to the end on the same `seeds` fresh seeds. The best mean comes first.
 
@@ -302,7 +320,13 @@ class Study:
         leaders = results.ranked(self._ledger)[: whole("top", top, 1)]
         if not leaders:
             raise UsageError("no trial is complete, so there is nothing to re-run; call optimize first")
-        self._drive(function, reruns_of(self._dispatcher, leaders, whole("seeds", seeds, 1)), workers, None)
+        self._drive(
+            function,
+            reruns_of(self._dispatcher, leaders, whole("seeds", seeds, 1)),
+            workers,
+            trial_seconds,
+            None,
+        )
         numbers = {trial.number for trial in leaders}
         return [summary for summary in results.reruns(self._ledger) if summary.trial.number in numbers]
 
@@ -313,21 +337,20 @@ class Study:
         self,
         function: Function,
         source: Source,
-        workers: int,
+        workers: Workers,
+        trial_seconds: float | None,
         callback: Callable[[Trial], Any] | None,
         proven: bool = False,
     ) -> None:
-        loop = Loop(self._dispatcher, self._work(function), callback, proven)
-        if whole("workers", workers, 1) == 1:
-            loop.run_here(source, self._make_run)
-        else:
-            loop.run_in_workers(source, int(workers))
+        loop = Loop(self._dispatcher, self._work(function), self._backlog, callback, proven)
+        loop.run(source, self._make_run, workers, trial_seconds)
         if self._book.journal is not None:
             self._book.journal.settle()
 
     def close(self) -> None:
         """Let go of the store. This also happens when the study is dropped."""
         if self._book.journal is not None:
+            self._backlog.write()
             self._book.journal.close()
 
     def __enter__(self) -> "Study":
@@ -342,3 +365,10 @@ class Study:
     def __repr__(self) -> str:
         aim, count = settings.in_words(self.objectives), len(self._ledger.trials)
         return f"Study({aim}, {count} trials in {self.store or 'memory'})"
+
+
+def _next_of(supply: Supply) -> Attempt | None:
+    """A start that was lost with the server's connection is decided again."""
+    while True:
+        with suppress(OvertakenError):
+            return supply()

@@ -1,0 +1,126 @@
+"""Ends a process with all that it started, and sees to it that none of them outlives its worker."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import psutil
+
+GRACE_SECONDS = 2.0
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # of Linux's prctl(2)
+
+_top: int | None = None  # in a worker: the process that all that it starts descends from
+
+
+def _pause() -> None:
+    time.sleep(0.005)
+
+
+def end_tree(pid: int) -> None:
+    """Kill a process and its descendants. None is reaped."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        _end(psutil.Process(pid), set(), 0, _pause)
+
+
+def end_descendants(grace: float = 0.0, wait: Callable[[], Any] = _pause) -> None:
+    """End all that this process has started: in a worker, also those whose parents have exited.
+
+    They get SIGTERM, and SIGKILL after `grace` seconds, during which `wait` is called again and again.
+    """
+    top = psutil.Process(_top)
+    _end(top, {top.pid, os.getpid()}, grace, wait)
+
+
+def adopt_orphans() -> None:
+    """On Linux, a descendant whose parent exits becomes this process's child, and so stays in its tree."""
+    global _top
+    _top = os.getpid()
+    if sys.platform == "linux":
+        _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def fork_keeper(driver: int, private: int) -> None:
+    """Split in two, on Linux. The child returns, to be the worker, and alone keeps the descriptor `private`.
+
+    The parent runs none of the user's code, so nothing hangs or crashes it. It ends the whole tree when the
+    worker or the driver dies, or at SIGTERM, and exits with the worker's status as a shell would give it.
+    """
+    adopt_orphans()
+    if sys.platform != "linux":
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
+    if (worker := os.fork()) == 0:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return
+    os.close(private)
+    with contextlib.suppress(PermissionError):
+        os.setpgid(0, 0)  # so as to outlast a kill of the driver's whole group
+    statuses: dict[int, int] = {}
+    while worker not in statuses and os.getppid() == driver:
+        if signal.sigwait({signal.SIGCHLD, signal.SIGTERM}) == signal.SIGTERM:
+            break
+        statuses = _reap()
+    # With its driver gone, the trial may be taken up by another at any moment.
+    end_descendants(GRACE_SECONDS if os.getppid() == driver else 0)
+    code = (_reap() | statuses).get(worker, -signal.SIGKILL)
+    os._exit(128 - code if code < 0 else code)
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _reap() -> dict[int, int]:
+    statuses = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    return statuses
+
+
+def _end(root: psutil.Process, spared: set[int], grace: float, wait: Callable[[], Any]) -> None:
+    def with_descendants(known: set[psutil.Process]) -> set[psutil.Process]:
+        found: set[psutil.Process] = set()
+        for process in [root, *known]:
+            if process not in found and is_alive(process):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    found.update([process, *process.children(recursive=True)])
+        return {process for process in found if process.pid not in spared}
+
+    if not (tree := with_descendants(set())):
+        return
+    if grace:
+        _tell(tree, "terminate")
+        _await(tree, grace, wait)
+    # Each is frozen before any is killed, or one could start another that the kill of its parent would hide.
+    frozen: set[psutil.Process] = set()
+    while moving := with_descendants(tree | frozen) - frozen:
+        _tell((process for process in moving if process.pid != os.getpid()), "suspend")
+        frozen |= moving
+    _tell(sorted(frozen, key=lambda process: process.pid == os.getpid()), "kill")
+    _await(frozen, 10, _pause)  # until then, they may hold a GPU's memory
+
+
+def _tell(processes: Iterable[psutil.Process], method: str) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            getattr(process, method)()
+
+
+def _await(processes: set[psutil.Process], seconds: float, wait: Callable[[], Any]) -> None:
+    deadline = time.monotonic() + seconds
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        wait()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
