@@ -1,4 +1,11 @@
+import importlib.util
+import os
+import uuid
+from contextlib import ExitStack
+
 import pytest
+
+from benchmarks.services import postgresql
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -7,3 +14,36 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FORETUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def require():
+    """Takes what a machine lacks for a test, or None. It skips the test, except in CI, where that fails."""
+
+    def check(obstacle):
+        if obstacle:
+            (pytest.fail if os.environ.get("FORETUNE_TEST_SERVICES") == "required" else pytest.skip)(obstacle)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def postgresql_server(require):
+    """The URL of CI's server, or else of one that is started for these tests."""
+    require(None if importlib.util.find_spec("psycopg") else "psycopg is not installed")
+    with ExitStack() as stack:
+        if not (url := os.environ.get(postgresql.VARIABLE)):
+            require(None if postgresql.programs() else "PostgreSQL's server is not installed")
+            url = stack.enter_context(postgresql.serving()).url
+        yield url
+
+
+@pytest.fixture
+def postgresql_url(postgresql_server):
+    """The URL of a store with no tables yet: a schema of its own."""
+    import psycopg
+
+    schema = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgresql_server, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+    return f"{postgresql_server}?options=-csearch_path%3D{schema}&application_name={schema}"

@@ -21,6 +21,7 @@ from foretune.space import Parameter, Space, pack, unpack
 from foretune.stoppers import make_stopper
 from foretune.store import checkpoints
 from foretune.store.addresses import OvertakenError
+from foretune.store.ledger import Ledger
 from foretune.study import ancestry, branching, opening, outcome, places, results, settings
 from foretune.study.attempt import Attempt
 from foretune.study.complaints import first_complaint
@@ -108,6 +109,11 @@ class Study:
         """The Pareto front: complete trials within the limits that no other beats on every objective."""
         self._book.refresh()
         return results.front(self._ledger)
+
+    @property
+    def ledger(self) -> Ledger:
+        """The study's state as last read, for foretune's own displays. It must not be changed."""
+        return self._ledger
 
     @property
     def used(self) -> float:
