@@ -10,11 +10,11 @@ ROWS = [
     {"errors"},
     {"space"},
     {"records"},
-    {"samplers", "stoppers", "schedules", "store", "executors", "logs", "plots", "analysis"},
+    {"samplers", "stoppers", "schedules", "store", "executors", "links", "logs", "plots", "analysis"},
     {"forecasting"},
     {"control"},
     {"study", "run"},
-    {"tasks", "learning", "steering", "tuning"},
+    {"tasks", "integrations", "learning", "steering", "tuning"},
     {"cli"},
     {"__init__", "__main__"},
 ]

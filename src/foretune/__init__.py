@@ -23,6 +23,7 @@ _HOMES = {
     "PretrainedForecaster": "forecasting.pretrained.model",
     "SeriesData": "forecasting.series",
     "SeriesForecaster": "forecasting.series",
+    "optimize_on_ranks": "integrations.distributed",
     "learn": "learning.api",
     "Learned": "learning.recipes",
     "write_pool": "logs.pool",
@@ -44,6 +45,8 @@ _HOMES = {
     "current_run": "tuning.joining",
 }
 __all__ = [*_HOMES, *_MODULES]
+# These need an extra, so `from foretune import *` leaves them out.
+_HOMES |= {"LightningCallback": "integrations.lightning", "TransformersCallback": "integrations.transformers"}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,10 @@ class UnknownNameError(UsageError, KeyError):
     __str__ = UsageError.__str__  # KeyError would put the message in quotes
 
 
+class OutOfRangeError(UsageError):
+    """A schedule asks for a value that its control cannot take."""
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

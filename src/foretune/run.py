@@ -1,81 +1,29 @@
 """The run: what a training function holds while it trains, in a study or on its own."""
 
 import copy
+import hashlib
 import logging
 import math
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from foretune import schedules
-from foretune.errors import UsageError
+from foretune.errors import OutOfRangeError, UsageError
+from foretune.links.link import Alone, Link
+from foretune.links.ranks import join, world_size
 from foretune.records.curve import Curve, Floats
+from foretune.records.numbers import as_number, as_numbers, describe
 from foretune.records.protocols import Plan, Schedule, Setup
 from foretune.store import checkpoints
 
 _GRID = 4096  # the most updates at which a plan is evaluated to find its mean or its last rate
-
-
-class Link(Protocol):
-    """Where a run's reports go: to a study here, to one in another process, or nowhere."""
-
-    curve: Curve
-
-    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
-        """Add a point to the curve. Returns a reason to stop, if there is one."""
-
-    def rewind(self, step: float) -> None:
-        """Go on from a checkpoint: keep the points up to `step`, and no others."""
-
-    def flush(self) -> None:
-        """Make the reports so far durable."""
-
-    def folder(self) -> Path: ...
-
-    def saved(self, step: float, exact: bool) -> None:
-        """A new checkpoint is in the folder. Unless `exact`, its step is only that of the last report."""
-
-    def fetch(self) -> Path:
-        """The run is about to load. Returns the folder, once any checkpoint of the run's is in it."""
-
-    def note(self, step: float, text: str) -> None:
-        """Record that the run goes on in spite of something, such as a policy that failed."""
-
-
-class _Alone:
-    def __init__(self, steps: int | None, folder: str | os.PathLike[str] | None) -> None:
-        self.curve = Curve(horizon=steps)
-        self._folder = folder
-
-    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> None:
-        self.curve.append(step, metrics, controls)
-
-    def rewind(self, step: float) -> None:
-        self.curve = self.curve.until(step)
-
-    def flush(self) -> None:
-        pass
-
-    def folder(self) -> Path:
-        if not self._folder:
-            self._folder = tempfile.mkdtemp(prefix="foretune-")
-            logging.getLogger("foretune").warning(
-                f"this run keeps its files in {self._folder}; pass folder= for a later run to find them"
-            )
-        return Path(self._folder)
-
-    def saved(self, step: float, exact: bool) -> None:
-        pass
-
-    def fetch(self) -> Path:
-        return self.folder()
-
-    def note(self, step: float, text: str) -> None:
-        pass
+_IMMUTABLE = frozenset({float, int, str, bool, type(None)})
+_log = logging.getLogger("foretune")
 
 
 def made(folder: Path) -> Path:
@@ -86,44 +34,11 @@ def made(folder: Path) -> Path:
     return folder
 
 
-def as_number(value: Any) -> float | None:
-    """A number, or an array or tensor with one element, as a float; None for anything else."""
-    if isinstance(value, str | bytes):
-        return None
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError, OverflowError):
-        return None
-
-
-def describe(value: Any) -> str:
-    """What a value is, for a message that says why it is no number."""
-    if hasattr(value, "shape"):
-        return f"an array of shape {tuple(value.shape)}"
-    if isinstance(value, str):
-        return f"the string {value[:40]!r}"
-    size = f" of {len(value)} items" if isinstance(value, list | tuple) else ""
-    return "None" if value is None else f"a {type(value).__name__}{size}"
-
-
-def as_numbers(named: Mapping[str, Any]) -> dict[str, float]:
-    """Named values as floats. None means "not measured", and is left out."""
-    numbers = {}
-    for name, value in named.items():
-        if not isinstance(name, str):
-            raise UsageError(f"a metric's name must be a string, not {name!r}")
-        number = value if type(value) is float else as_number(value)
-        if number is not None:
-            numbers[str(name)] = number
-        elif value is not None:
-            raise UsageError(f"{name!r} is {describe(value)}; give one number for each name")
-    return numbers
-
-
 class Run:
     """One execution of a training function. A study makes runs; `Run(config, ...)` makes one on its own.
 
-    `live` names the entries of `config` that `schedule` controls.
+    `live` names the entries of `config` that `schedule` controls. If the run is `distributed`, each rank of
+    `torch.distributed` holds one, and rank 0 decides for all.
     """
 
     def __init__(
@@ -137,6 +52,7 @@ class Run:
         number: int | None = None,
         folder: str | os.PathLike[str] | None = None,
         link: Link | None = None,
+        distributed: bool = False,
     ) -> None:
         self.config = dict(config or {})
         if not _IMMUTABLE.issuperset(map(type, self.config.values())):
@@ -145,7 +61,7 @@ class Run:
         self.seed = seed
         self.number = number
         self.schedule = schedule
-        self.link: Link = link or _Alone(steps, folder)
+        self.link: Link = link or Alone(steps, folder)
         self._stop_reason: str | None = None
         self.stop_seen = False  # whether the function has read that it should stop
         self.binding: Any = None
@@ -153,6 +69,13 @@ class Run:
         self._step: float = 0
         self._plan: Plan | None = None
         self._plan_read = False
+        self._source: Plan | None = None  # the plan as the schedule gave it
+        self._reported = False  # since the run was made
+        self.errors: list[str] = []  # of a schedule that failed, and gave way to its base
+        self.distributed = distributed
+        self._ranks: Any = None
+        self._relay: Any = None
+        self._process = os.getpid()
 
     @property
     def curve(self) -> Curve:
@@ -170,7 +93,9 @@ class Run:
 
     @property
     def stop_reason(self) -> str | None:
-        self.stop_seen = self._stop_reason is not None
+        if self._stop_reason is not None and not self.stop_seen:
+            self.stop_seen = True
+            getattr(self.link, "stop_seen", bool)()  # the process that started this rank needs to know
         return self._stop_reason
 
     @stop_reason.setter
@@ -203,17 +128,34 @@ class Run:
             named = {**metrics, **named}
             step = named.pop("step", None) if step is None else step
         numbers = as_numbers(named)
+        ranks = self.ranks()
         now = self._next_step(step) if self.binding is None else self.binding.step
         if self._plan is None and self.schedule is not None:
-            self._replan()
-        applied = self._planned(self._step, now) if self.binding is None else dict(self.binding.applied())
+            self.replan()
+        applied = self._planned(self._step, now) if self.binding is None else self.binding.applied()
         if controls:
             applied |= as_numbers(controls)
-        reason = self.link.report(now, numbers, applied)
         self._step = now
+        if ranks is None:
+            reason = self._record(numbers, applied)
+        else:
+            numbers, applied, reason = ranks.decide(
+                "report", now, lambda: (numbers, applied, self._record(numbers, applied)), wait=True
+            )
+            if ranks.rank:
+                self.link.report(now, numbers, applied)
         self._stop_reason = self._stop_reason or reason
         if self.schedule is not None:  # the default depends on no report
-            self._replan()
+            self._replan_together(refuse=not self._reported)
+        self._reported = True
+
+    def _record(self, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
+        reason, own = self.link.report(self._step, metrics, controls), self._judge(metrics)
+        return reason or own
+
+    def _judge(self, metrics: dict[str, float]) -> str | None:
+        """A reason of the run's own to stop, now that these metrics have joined the curve."""
+        return None
 
     def _next_step(self, step: Any) -> float:
         if step is None:
@@ -231,7 +173,16 @@ class Run:
     def plan(self, updates: Sequence[float] | Floats) -> dict[str, Floats]:
         """The controls of each of `updates`, as now planned. Update k takes the run from step k to k + 1."""
         self._plan_read = True
-        return dict((self._plan or self._replan())(np.atleast_1d(np.asarray(updates, dtype=np.float64))))
+        updates = np.atleast_1d(np.asarray(updates, dtype=np.float64))
+        plan = self._plan or self.replan(refuse=not self._reported)
+        try:
+            planned = dict(plan(updates))
+            if self.schedule is not None and not all(np.isfinite(each).all() for each in planned.values()):
+                raise OutOfRangeError("the schedule must keep its controls finite")
+        except Exception as error:
+            self._fall_back(error, refuse=not (self._reported or self.step))
+            return dict(self.replan()(updates))
+        return planned
 
     @property
     def controls(self) -> dict[str, float]:
@@ -246,19 +197,62 @@ class Run:
         updates = np.floor(start + (np.arange(count) + 0.5) * (end - start) / count)
         return {name: float(values.mean()) for name, values in self.plan(updates).items()}
 
-    def _replan(self) -> Plan:
-        schedule = self.schedule or self._default()
-        plan = schedule.plan(self.curve, Setup(self._start, self.steps, self.seed))
-        self._plan = _held_past(plan, self.steps) if self.steps else plan
-        if self.binding is not None:
-            self._follow()
+    def replan(self, *, refuse: bool = False) -> Plan:
+        """Ask the schedule again. With `refuse`, little is lost yet, and one that does not fit raises."""
+        setup = Setup(self._start, self.steps, self.seed)
+        try:
+            plan = (self._base() if self.errors or self.schedule is None else self.schedule).plan(
+                self.curve, setup
+            )
+        except Exception as error:
+            self._fall_back(error, refuse)
+            return self.replan()
+        if self._plan is None or plan is not self._source:
+            self._source, self._plan = plan, _held_past(plan, self.steps) if self.steps else plan
+            if self.binding is not None:
+                self._follow()
         return self._plan
+
+    _replan = replan
+
+    def _replan_together(self, refuse: bool = False) -> None:
+        """Every rank comes here at the same step, so all can drop the controls that they were sent."""
+        if self._ranks is None or self.binding is None:
+            self.replan(refuse=refuse)
+            return
+        self.binding.planner.expire()
+        self.replan(refuse=refuse)
+        self._follow()
 
     def _follow(self) -> None:
         # A user's own scheduler takes the place of the default shape, or of the one a policy acts around.
-        self.binding.follow(
-            self._plan, getattr(self.schedule, "base", None) if self.schedule else self._default()
+        own = self.schedule is not None and not self.errors
+        self.binding.planner.next_decision = getattr(self.schedule, "next_decision", None) if own else None
+        self.binding.resume_interval(self.curve.last_step)
+        self.binding.follow(self._plan, getattr(self.schedule, "base", None) if own else self._base())
+
+    def _fall_back(self, error: Exception, refuse: bool) -> None:
+        """Training is worth more than its schedule: leave the schedule out from here on, and say so."""
+        is_mistake = isinstance(error, UsageError) and not (
+            isinstance(error, OutOfRangeError) and hasattr(self.schedule, "base")  # that is a policy's fault
         )
+        if self.schedule is None or self.errors or (refuse and is_mistake):
+            raise error
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+        text = f"the schedule failed at step {self.step:g} ({cause}); the run goes on under its base schedule"
+        self.errors.append(text)
+        self._plan = None
+        _log.error(text, exc_info=error)
+        self.link.note(self.step, text)
+        if self.binding is not None:
+            self.binding.unwatch()
+
+    def _rescue(self, error: Exception) -> None:
+        self._fall_back(error, refuse=not self.binding.begun)
+        self.replan()
+
+    def _base(self) -> Schedule:
+        return getattr(self.schedule, "base", self._default()) or schedules.Constant()
 
     def _default(self) -> Schedule:
         return schedules.Linear() if self.steps else schedules.Constant()
@@ -278,56 +272,173 @@ class Run:
         """
         from foretune.control.binding import Binding
 
-        self.release()
+        self._unbind()
+        if self.ranks() is None and type(model).__name__ == "DistributedDataParallel":
+            self.require_ranks()
         # A schedule may bring controls of its own, which the config does not hold.
         names = self.controls | self._start
         if self.schedule is not None and not names and "lr" in self.config:
             raise UsageError(
                 "the schedule has nothing to set: make 'lr' live, as in ft.Float(..., live=True)"
             )
-        self.binding = Binding(
-            optimizer, model, names, scheduler, int(self._step), targets=targets, steps=self.steps
+        attach = getattr(self.schedule, "attach", None)
+        self.binding = binding = Binding(
+            optimizer,
+            model,
+            names,
+            scheduler,
+            int(self._step),
+            targets=targets,
+            steps=self.steps,
+            attach=attach,
         )
-        self._follow()
+        try:
+            binding.planner.ranks, binding.planner.rescue = self._ranks, self._rescue
+            if self.number is not None:
+                binding.owner = hashlib.sha256(f"{self.link.folder()} {self.seed}".encode()).hexdigest()[:16]
+            binding.on_load = self._on_load
+            if not self.errors and hasattr(self.schedule, "engage"):
+                try:
+                    self.schedule = self.schedule.engage(self)  # type: ignore[union-attr]
+                except Exception as error:
+                    self._fall_back(error, refuse=True)
+            self._plan = None
+            self.replan(refuse=True)
+            self._on_load()
+        except BaseException:
+            self._unbind()
+            raise
         return self
 
-    def release(self) -> None:
-        """Take foretune's hooks off the optimiser. A study does this when the run ends."""
+    def _on_load(self) -> None:
+        """A trial that loads an optimiser's state of its own, from whatever file, goes on from there."""
+        step = self.binding.own_loaded_step()
+        if step and not (self.step or self._reported):
+            self.resume(step)
+        self.binding.resume_interval(self.curve.last_step)
+
+    def _unbind(self) -> None:
         if self.binding is not None:
             self._step = self.binding.step
             self.binding.release()
             self.binding = None
 
+    def release(self) -> None:
+        """Take foretune's hooks off the optimiser. A study does this when the run ends."""
+        self._unbind()
+        if self._relay is not None and self._process == os.getpid():
+            self._relay.close()
+            self._relay = None
+
     def save(self, state: Any, *, step: float | None = None) -> None:
         """Keep a checkpoint: tensors, arrays and plain data, nested in dicts, lists and tuples.
 
-        An unbound run that saves between reports says with `step` how far it has come.
+        An unbound run that saves between reports says with `step` how far it has come. Of several ranks,
+        only rank 0 writes.
         """
         now = self.step if step is None or self.binding is not None else self._next_step(step)
+        if (ranks := self.ranks()) is not None and ranks.rank:
+            return
         self.link.flush()
         checkpoints.save(self.folder, state, now)
         self.link.saved(now, step is not None or self.binding is not None)
 
     def load(self) -> Any:
         """The state last saved, or None. The run's step and curve go back to where it was saved."""
-        checkpoint = checkpoints.load(self.link.fetch())
+        ranks = self.ranks()
+        folder = (
+            self.link.fetch() if ranks is None else ranks.decide("load", 0, lambda: str(self.link.fetch()))
+        )
+        checkpoint = checkpoints.load(Path(folder))
+        if ranks is not None and ranks.decide("load", 0, lambda: checkpoint is not None) and not checkpoint:
+            raise UsageError(
+                f"rank {ranks.rank} cannot read the checkpoint in {folder}: use a shared folder="
+            )
         if checkpoint is None:
             return None
-        state, step = checkpoint
-        self.link.rewind(step)
-        step = max(step, self.curve.last_step)  # a study knows if the state was reported after it was saved
-        self._step, self._plan = step, None
+        self.resume(checkpoint[1])
+        return checkpoint[0]
+
+    def resume(self, step: float) -> None:
+        """Go on from a checkpoint that you keep yourself, saved after `step` updates."""
+
+        def rewound() -> list[Any]:
+            self.link.rewind(step)
+            return [(point.step, point.metrics, point.controls) for point in self.curve]
+
+        if (ranks := self.ranks()) is None:
+            self.link.rewind(step)
+        elif (points := ranks.decide("resume", step, rewound)) is not None and ranks.rank:
+            self.link.rewind(-1)
+            for point in points:
+                self.link.report(*point)
+        # A study knows if the state was reported after it was saved.
+        self._step, self._plan = max(step, self.curve.last_step), None
         if self.binding is not None:
-            self.binding.step = int(step)
+            self.binding.step = int(self._step)
             self.binding.applied()
-            self._replan()
-        return state
+            self._replan_together()
+
+    def ranks(self) -> Any:
+        """The channel among the ranks of a distributed run, once their process group exists; else None."""
+        if self._process != os.getpid() and not isinstance(self.link, Alone):
+            if self._relay is None:
+                raise UsageError("this process was forked from a trial's: call run.share() before forking")
+            self.__dict__ = self._for_child()
+        if self.distributed and self._ranks is None:
+            self._ranks = ranks = join(self.steps, None if self.number is None else self.config)
+            if ranks is not None and ranks.rank and not isinstance(self.link, Alone):
+                curve, self.link = self.curve, Alone(self.steps, self.link.folder())
+                self.link.curve = curve
+        return self._ranks
+
+    def require_ranks(self) -> None:
+        """Refuse to train one model on several ranks of which each has a trial of its own."""
+        if self.ranks() is None and self.number is not None and world_size() > 1:
+            raise UsageError(
+                "each rank has started a trial of its own, yet they train one model: "
+                "call ft.optimize_on_ranks(study, train, ...) in place of study.optimize"
+            )
+
+    def share(self) -> "Run":
+        """Let processes that are forked from this one hold the run as ranks. Pickling does it too."""
+        self.distributed = True
+        self.listen()
+        return self
+
+    def listen(self) -> None:
+        """Be ready for reports from a child process, until the run ends."""
+        if self._relay is None and not isinstance(self.link, Alone):
+            from foretune.links.relay import Relay
+
+            self._relay = Relay(self._answer)
+
+    def _answer(self, request: str, *arguments: Any) -> Any:
+        if request == "stop_seen":
+            return self.should_stop
+        result = getattr(self.link, request)(*arguments)
+        if request == "report":
+            self._step, self._stop_reason = arguments[0], self._stop_reason or result
+        elif request == "rewind":
+            self._step = max(arguments[0], self.curve.last_step)
+            return self.curve
+        return result
+
+    def _for_child(self) -> dict[str, Any]:
+        link = self._relay.link(self.curve, self.link.folder())
+        fresh = dict.fromkeys(["binding", "_plan", "_source", "_ranks", "_relay"])
+        return vars(self) | fresh | {"link": link, "distributed": True, "_process": os.getpid()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self.link, Alone):
+            return vars(self) | dict.fromkeys(["_plan", "_source"])
+        return self.share()._for_child()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_process": os.getpid()}
 
     def __repr__(self) -> str:
         return f"Run(number={self.number}, step={self.step}, config={self.config})"
-
-
-_IMMUTABLE = frozenset({float, int, str, bool, type(None)})
 
 
 def _held_past(plan: Plan, steps: int) -> Plan:

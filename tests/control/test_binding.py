@@ -466,7 +466,7 @@ def test_overflow_flags_stay_on_their_device_until_the_report():
     assert (mode.seen, weight.item(), binding.step) == ([], -(2 + 4), 2)
     state = optimizer.state_dict()
     resumed, again = start(step=2)
-    again.on_load = again.resume_interval
+    again.on_load = lambda: again.resume_interval(0)
     resumed.load_state_dict(state)
     for each, its_binding in ((optimizer, binding), (resumed, again)):
         assert train(each, [0.0]).item() == -5

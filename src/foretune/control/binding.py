@@ -65,7 +65,7 @@ class Binding:
         self._clock, self._steps, self._peak = Clock(step), steps, configured.get("lr")
         self.passenger: Passenger | None = None
         self.owner: str | None = None  # names the run in a saved state
-        self.on_load: Callable[[dict[str, Any]], object] | None = None
+        self.on_load: Callable[[], object] | None = None
         self._in_groups, self._in_model = locate(optimizer, model, configured, targets)
         controls = self._in_groups | self._in_model
         self._readers: dict[str, Callable[[], Any]] = {name: value.read for name, value in controls.items()}
@@ -81,12 +81,11 @@ class Binding:
 
         self._in_force: dict[str, float] = {}  # in the model
         self._last_moving: list[float] = []  # the latest rates that were not all zero
-        self._updating, self._begun = False, False
+        self._updating, self.begun = False, False
         self._cells: list[Any] = []  # the groups' rates, while a state is loaded
         self._before: list[Watcher] = []
         self._after: list[Watcher] = []
         self._adopt(note, bound=False)
-        self.loaded = note  # what came with the optimiser's state, if that was loaded before binding
         self._hooks = [
             optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)),
             optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)),
@@ -131,7 +130,7 @@ class Binding:
     def follow(self, plan: Plan, base: Schedule | None = None) -> None:
         """Use `plan` from the next update on. A user's own scheduler takes the place of the shape `base`."""
         self.planner.follow(plan, base, self.clock)
-        if not self._begun:
+        if not self.begun:
             self._set_between_updates()
         self._set_model()
 
@@ -139,10 +138,14 @@ class Binding:
         """The mean of each control over the updates since the last call; empty if there were none."""
         return dict(zip(self._readers, self._clock.means(), strict=False))
 
-    def resume_interval(self, note: Mapping[str, Any]) -> None:
-        """Having gone back to the step of a loaded state, take up the means that were under way there."""
-        clock = note.get("clock")
-        if clock and clock[0] == self.step and note["names"] == list(self._readers):
+    def own_loaded_step(self) -> int:
+        """The step at which the loaded state was saved, if that was by `owner`; else 0."""
+        return self._loaded["clock"][0] if self.owner and self._loaded.get("owner") == self.owner else 0
+
+    def resume_interval(self, last_report: float) -> None:
+        """Back at the step of a loaded state, take up the means that were under way there."""
+        clock = None if self.begun else self._loaded.get("clock")
+        if clock and clock[0] == self.step > last_report and self._loaded["names"] == list(self._readers):
             self._clock.restore(clock)
 
     def release(self) -> None:
@@ -187,8 +190,8 @@ class Binding:
         closure = options.get("closure") or (arguments[1] if len(arguments) > 1 else None)
         if getattr(closure, "_foretune", False):  # a subclass's step() calls its parent's
             return None
-        if not self._begun:
-            self._begun = True
+        if not self.begun:
+            self.begun = True
             if self._rate:
                 self._rate.begin()
         repeated, self._updating = self._updating, True
@@ -207,14 +210,21 @@ class Binding:
         waiting = [True]  # L-BFGS calls it many times
 
         def wrapped() -> Any:
+            if not waiting:
+                return closure()
+            waiting.clear()
+            self._before_closure()
             loss = closure()
-            if waiting:
-                waiting.clear()
-                self._after_closure()
+            self._after_closure()
             return loss
 
         wrapped._foretune = True  # type: ignore[attr-defined]
         return wrapped
+
+    @torch.compiler.disable
+    def _before_closure(self) -> None:
+        if self._rate and self._rate.user_shaped:
+            self._rate.rest()
 
     @torch.compiler.disable
     def _after_closure(self) -> None:
@@ -276,13 +286,14 @@ class Binding:
         if self.passenger and "passenger" in note:
             self.passenger.restore(note["passenger"])
         if self.on_load:
-            self.on_load(note)
+            self.on_load()
         self.planner.expire()
         self._set_between_updates()
         self._set_model()
 
     def _adopt(self, note: dict[str, Any], bound: bool) -> None:
         self.optimizer.param_groups[0].pop(_STATE_KEY, None)
+        self._loaded = {} if self.begun else note
         if not note:
             return
         self._last_moving = note["last_moving"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foretune.errors import UsageError
+from foretune.errors import OutOfRangeError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Plan, Schedule, Setup
 
@@ -19,10 +19,6 @@ _LIMITS = {
     "beta1": _BELOW_ONE,
     "beta2": _BELOW_ONE,
 }
-
-
-class OutOfRangeError(UsageError):
-    """A plan asks for a value that its control cannot take."""
 
 
 def _raise(error: Exception) -> None:

@@ -1,0 +1,103 @@
+"""Runs a study's trials on every rank of a data-parallel job, one trial at a time."""
+
+import itertools
+import json
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+from foretune.errors import UsageError
+from foretune.links import ranks
+from foretune.records.trial import Config
+from foretune.run import Run
+from foretune.space import pack, unpack
+from foretune.study import Study
+
+_FIRST_TRIAL = "FORETUNE_FIRST_TRIAL"
+_FAILING_SECONDS = 60  # how long a rank whose trial failed waits for the others to leave it too
+_CALLS = itertools.count()
+_log = logging.getLogger("foretune")
+
+
+def optimize_on_ranks(study: Study, function: Callable[[Run], Any], **options: Any) -> Config | None:
+    """`study.optimize(function, **options)` for a script that every rank runs. Returns the best config.
+
+    Rank 0 keeps the study, and every rank calls `function` with the same trial. The ranks may come from
+    `torchrun`, from a process group that you have started, or from Lightning's "ddp" inside `function`.
+    """
+    if options.get("workers", 1) != 1 or options.get("trial_seconds") is not None:
+        raise UsageError("the ranks run each trial in their own processes: drop workers= and trial_seconds=")
+    job = _Job(next(_CALLS), function)
+    handed = json.loads(os.environ.get(_FIRST_TRIAL, "null"))
+    if job.stream is None and handed and int(os.environ.get("LOCAL_RANK", 0)):
+        # Lightning has started this script again during a trial, and rank 0 waits for it in there.
+        return job.follow(study, handed["trial"]) if handed["call"] == job.call else None
+    if job.stream is not None and job.stream.rank:
+        return job.follow(study, job.exchange(None))
+    try:
+        study.optimize(job.lead, **options)
+    finally:
+        os.environ.pop(_FIRST_TRIAL, None)
+        best = study.best and study.best.config
+        job.exchange({"best": pack(best)})
+    return best
+
+
+class _Job:
+    def __init__(self, call: int, function: Callable[[Run], Any]) -> None:
+        self.call, self._function, self._name = call, function, f"search {call}"
+        self.stream = ranks.of_group(self._name)
+        launched = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+        if self.stream is None and launched and int(os.environ["WORLD_SIZE"]) > 1:
+            from torch.distributed import rendezvous  # the function will start its group on the same store
+
+            self.stream = ranks.Ranks(*next(rendezvous("env://")), self._name)
+
+    def exchange(self, message: Any) -> Any:
+        return self.stream and self.stream.decide("trial", 0, lambda: message, wait=True)
+
+    def lead(self, run: Run) -> Any:
+        trial = {"config": pack(run.config), "seed": run.seed, "number": run.number}
+        trial["folder"] = str(run.link.folder())
+        if self.stream is None:
+            os.environ[_FIRST_TRIAL] = json.dumps({"call": self.call, "trial": trial})
+        self.exchange(trial)
+        run.distributed = True
+        return self._call(run)
+
+    def follow(self, study: Study, trial: dict[str, Any]) -> Config | None:
+        while "best" not in trial:
+            options = {"live": study.space.live, "steps": study.steps, "schedule": study.schedule}
+            run = Run(unpack(trial.pop("config")), **trial, **options, distributed=True)
+            try:
+                self._call(run)
+            except Exception as error:
+                if self.stream is None:
+                    raise
+                _log.warning(f"trial {run.number} failed on rank {self.stream.rank}: {error!r}")
+            finally:
+                run.release()
+            if (trial := self.exchange(None)) is None:
+                raise UsageError(
+                    "the function has ended its process group: leave that to the end of the script"
+                )
+        return unpack(trial["best"])
+
+    def _call(self, run: Run) -> Any:
+        try:
+            result = self._function(run)
+        except Exception as error:
+            if not self._meet(_FAILING_SECONDS):
+                _log.error(f"trial {run.number} failed on this rank", exc_info=error)
+                # The others wait in a collective that will never come, and only the launcher can end them.
+                raise SystemExit(
+                    f"trial {run.number} failed on some ranks only: start the job again"
+                ) from error
+            raise
+        self._meet(0)
+        return result
+
+    def _meet(self, seconds: float) -> bool:
+        self.stream = self.stream or ranks.of_group(self._name)
+        return self.stream is None or self.stream.meet(seconds)

@@ -1,0 +1,106 @@
+"""Passes rank 0's decisions to the other ranks of `torch.distributed`.
+
+They go through the process group's key-value store. A collective would have to fit in among the training's
+own, and under NCCL would wait for the GPU.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from foretune.errors import UsageError
+from foretune.space import pack
+
+_READING_SECONDS = 5
+
+
+class Ranks:
+    """A numbered stream of messages. Every rank calls `decide` in the same order."""
+
+    def __init__(self, store: Any, rank: int, size: int, name: str) -> None:
+        self.rank, self._store, self._size = rank, store, size
+        self._name, self._messages, self._meetings = _key(name), 0, 0
+
+    def decide(self, kind: str, step: float, compute: Callable[[], Any], wait: bool = False) -> Any:
+        """The plain data that `compute` gives on rank 0, or its error.
+
+        With `wait`, rank 0 gives the others time to read it: the store may end with its process.
+        """
+        self._messages += 1
+        key, store = f"{self._name}/{self._messages}", self._store
+        if self.rank:
+            return self._receive(key, kind, step)
+        try:
+            value = compute()
+        except Exception as error:
+            store.set(key, json.dumps([kind, step, None, [isinstance(error, UsageError), str(error)]]))
+            raise
+        store.set(key, json.dumps([kind, step, value, None]))
+        if wait:
+            _wait_for(lambda: not store.check([key]), _READING_SECONDS)
+        return value
+
+    def _receive(self, key: str, kind: str, step: float) -> Any:
+        sent_kind, sent_step, value, error = json.loads(self._store.get(key))
+        if self._store.add(f"{key}/read", 1) == self._size - 1:
+            self._store.delete_key(f"{key}/read")
+            self._store.delete_key(key)
+        if (sent_kind, sent_step) != (kind, step):
+            raise UsageError(
+                f"rank {self.rank} is at its {kind} of step {step}, but rank 0 at its {sent_kind} of step "
+                f"{sent_step}: call run.report and run.load on every rank (only rank 0's metrics count)"
+            )
+        if error:
+            raise (UsageError if error[0] else RuntimeError)(f"on rank 0: {error[1]}")
+        return value
+
+    def meet(self, seconds: float) -> bool:
+        """Say that this rank has come this far, and whether all have within `seconds`."""
+        self._meetings += 1
+        key = f"{self._name}/meeting {self._meetings}"
+        self._store.add(key, 1)
+        return _wait_for(lambda: self._store.add(key, 0) == self._size, seconds)
+
+
+def world_size() -> int:
+    """Of the default process group; 1 where there is none. It never loads PyTorch."""
+    distributed = sys.modules.get("torch.distributed")
+    started = distributed is not None and distributed.is_available() and distributed.is_initialized()
+    return distributed.get_world_size() if distributed and started else 1
+
+
+def of_group(name: str | None = None) -> Ranks | None:
+    """A stream among the ranks of the default process group. Unnamed ones pair up in the order of opening."""
+    if (size := world_size()) == 1:
+        return None
+    from torch.distributed import distributed_c10d, get_rank
+
+    store, rank = distributed_c10d._get_default_store(), get_rank()
+    return Ranks(store, rank, size, name or f"run {store.add(_key(f'runs of rank {rank}'), 1)}")
+
+
+def join(steps: int | None, config: dict[str, Any] | None) -> Ranks | None:
+    """The stream of a run, once it is certain that every rank holds the same run."""
+    ranks, own = of_group(), [steps, pack(config)]
+    if ranks is not None and (first := ranks.decide("start", 0, lambda: own)) != own:
+        raise UsageError(
+            f"rank {ranks.rank} has other steps or another config than rank 0 ({own} against {first}): "
+            "give all the same, and start the process group before ft.optimize_on_ranks"
+        )
+    return ranks
+
+
+def _key(name: str) -> str:
+    return f"foretune/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"  # torchrun keeps its store
+
+
+def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.001)
+    return True

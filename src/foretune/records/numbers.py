@@ -1,0 +1,40 @@
+"""Reads the numbers that a user reports or returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from foretune.errors import UsageError
+
+
+def as_number(value: Any) -> float | None:
+    """A number, or an array or tensor with one element, as a float; None for anything else."""
+    if isinstance(value, str | bytes):
+        return None
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        return None
+
+
+def describe(value: Any) -> str:
+    """What a value is, for a message that says why it is no number."""
+    if hasattr(value, "shape"):
+        return f"an array of shape {tuple(value.shape)}"
+    if isinstance(value, str):
+        return f"the string {value[:40]!r}"
+    size = f" of {len(value)} items" if isinstance(value, list | tuple) else ""
+    return "None" if value is None else f"a {type(value).__name__}{size}"
+
+
+def as_numbers(named: Mapping[str, Any]) -> dict[str, float]:
+    """Named values as floats. None means "not measured", and is left out."""
+    numbers = {}
+    for name, value in named.items():
+        if not isinstance(name, str):
+            raise UsageError(f"a metric's name must be a string, not {name!r}")
+        number = value if type(value) is float else as_number(value)
+        if number is not None:
+            numbers[str(name)] = number
+        elif value is not None:
+            raise UsageError(f"{name!r} is {describe(value)}; give one number for each name")
+    return numbers
