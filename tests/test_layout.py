@@ -12,7 +12,7 @@ ROWS = [
     {"records"},
     {"samplers", "stoppers", "schedules", "store", "executors", "links", "logs", "plots", "analysis"},
     {"forecasting"},
-    {"control"},
+    {"control", "guided"},
     {"study", "run"},
     {"tasks", "integrations", "learning", "steering", "tuning"},
     {"cli"},

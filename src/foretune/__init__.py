@@ -15,6 +15,7 @@ _HOMES = {
     "hypergradient": "control.hypergradients.sweep",
     "tune_by_gradient": "control.hypergradients.tuning",
     "Policy": "control.policy",
+    "Guided": "guided",
     "Processes": "executors",
     "Ray": "executors",
     "UsageError": "errors",
