@@ -38,11 +38,11 @@ def show(
     if trial is not None:
         _show_trial(ledger, trial, json)
         return
-    summary = _summary(ledger, top, importance)
+    summary = summarize(ledger, top, importance)
     if json:
         print_json(summary)
     else:
-        print("\n\n".join(_paragraphs(summary)))
+        print("\n\n".join(paragraphs(summary)))
 
 
 def _show_trial(ledger: "Ledger", number: int, json: bool) -> None:
@@ -65,7 +65,7 @@ def _show_trial(ledger: "Ledger", number: int, json: bool) -> None:
         print("", *map(printable, traceback.splitlines()), sep="\n")
 
 
-def _summary(ledger: "Ledger", top: int, with_importance: bool) -> dict[str, Any]:
+def summarize(ledger: "Ledger", top: int, with_importance: bool) -> dict[str, Any]:
     from foretune.space import Space
     from foretune.study import results
 
@@ -105,36 +105,30 @@ def _summary(ledger: "Ledger", top: int, with_importance: bool) -> dict[str, Any
     return summary
 
 
-def _paragraphs(summary: dict[str, Any]) -> list[str]:
+def paragraphs(summary: dict[str, Any]) -> list[str]:
     aims = " and ".join(f"{direction} {name}" for name, direction in summary["objectives"].items())
     states = ", ".join(f"{count} {state}" for state, count in summary["states"].items())
     length = f", in runs of {summary['steps']} steps" if summary["steps"] else ""
-    paragraphs = [
-        printable(f"{summary['trials']} trials to {aims}{length}" + (f": {states}" if states else ""))
-    ]
+    parts = [printable(f"{summary['trials']} trials to {aims}{length}" + (f": {states}" if states else ""))]
     if compute := summary["compute"]:
         saved = f", and saved {compute['saved']:.2f} by not running every trial in full" * (
             compute["saved"] > 0.005
         )
-        paragraphs.append(f"Compute: used {compute['used']:.2f} full runs{saved}")
+        parts.append(f"Compute: used {compute['used']:.2f} full runs{saved}")
     if best := summary["best"]:
-        paragraphs.append(
-            printable(f"Best: trial {best['number']}, {_pairs(best['values'])}, {best['config']}")
-        )
+        parts.append(printable(f"Best: trial {best['number']}, {_pairs(best['values'])}, {best['config']}"))
     else:
-        paragraphs.append("No trial is complete and within the limits, so there is no best yet.")
+        parts.append("No trial is complete and within the limits, so there is no best yet.")
     if summary["front"]:
-        paragraphs.append(f"Pareto front:\n{_trials(summary['front'])}")
+        parts.append(f"Pareto front:\n{_trials(summary['front'])}")
     if summary["top"]:
-        paragraphs.append(_trials(summary["top"]))
+        parts.append(_trials(summary["top"]))
     if reruns := summary["reruns"]:
         rows = ([_short(cell) for cell in one.values()] for one in reruns)
-        paragraphs.append(f"On fresh seeds:\n{format_table(list(reruns[0]), rows)}")
+        parts.append(f"On fresh seeds:\n{format_table(list(reruns[0]), rows)}")
     if shares := summary.get("importance"):
-        paragraphs.append(
-            format_table(("parameter", "importance"), ((k, f"{v:.0%}") for k, v in shares.items()))
-        )
-    return paragraphs
+        parts.append(format_table(("parameter", "importance"), ((k, f"{v:.0%}") for k, v in shares.items())))
+    return parts
 
 
 def _trials(trials: list[dict[str, Any]]) -> str:

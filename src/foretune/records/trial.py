@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 Config = dict[str, Any]
 
+GENERATION = "generation"  # the tag of a population's member: the part of the run at which it started
+
 
 class State(enum.StrEnum):
     RUNNING = "running"
@@ -84,6 +86,7 @@ class Branch:
     parent: int
     step: float
     config: Config
+    generation: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from foretune.records.trial import Objective
 from foretune.samplers.bayesian import GP, Auto
 from foretune.samplers.evolution import CMAES
 from foretune.samplers.loop import Loop
+from foretune.samplers.population import PBT
 from foretune.samplers.simple import Grid, Random, Sobol
 from foretune.samplers.simplex import NelderMead
 from foretune.samplers.swarm import ParticleSwarm
@@ -17,6 +18,7 @@ from foretune.space import Space
 __all__ = [
     "CMAES",
     "GP",
+    "PBT",
     "TPE",
     "Auto",
     "Grid",
@@ -43,9 +45,10 @@ NAMED: dict[str, type[Loop]] = {
 def make_sampler(sampler: str | Sampler, space: Space, objectives: Sequence[Objective]) -> Sampler:
     """The sampler of that name, or the object itself, once it is known to serve the study."""
     if isinstance(sampler, str):
-        if sampler not in NAMED:
-            raise UnknownNameError(f"there is no sampler {sampler!r}; choose from {', '.join(NAMED)}")
-        sampler = NAMED[sampler]()
+        kinds = NAMED | {"pbt": PBT}  # the others serve any function; this one needs checkpoints
+        if sampler not in kinds:
+            raise UnknownNameError(f"there is no sampler {sampler!r}; choose from {', '.join(kinds)}")
+        sampler = kinds[sampler]()
     if isinstance(sampler, type) or not isinstance(sampler, Sampler):
         raise UsageError(f"sampler= takes a name or an object with propose(search), not {sampler!r}")
     if isinstance(sampler, Loop):

@@ -13,6 +13,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.space import pack, unpack
+from foretune.store.addresses import StoreError
 
 FORMAT = 1
 FILE = "checkpoint.safetensors"
@@ -39,7 +40,8 @@ def save(folder: Path, state: Any, step: float) -> None:
 
             save_file(arrays, draft, header)
     except SafetensorError as error:
-        raise UsageError(f"cannot write a checkpoint in {folder}: {error}; the one before is kept") from error
+        draft.unlink(missing_ok=True)
+        raise StoreError(f"cannot write a checkpoint in {folder}: {error}; the one before is kept") from error
     with draft.open("rb+") as file:
         os.fsync(file.fileno())
     draft.replace(folder / FILE)

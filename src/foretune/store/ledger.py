@@ -179,6 +179,8 @@ class Ledger:
         curve = Curve(horizon=trial.curve.horizon) if step is None else trial.curve.until(step)
         self._amend(trial.number, curve=curve, trained=trial.trained + self.meter.close(trial))
         self.meter.begin(trial.number, step or 0)
+        if step is None and (trial.snapshots or trial.branched_at):  # it has lost its checkpoint
+            self._amend(trial.number, branched_at=trial.branched_at and 0, snapshots=())
 
     def _saved(self, event: Event) -> None:
         self._amend(event["trial"], saved_at=event["step"], saves=event["resumable"])
@@ -200,6 +202,8 @@ class Ledger:
             self._amend(
                 trial.number, decisions=decisions, forecast=decision.forecast, forecast_spread=decision.spread
             )
+            if trial.state is not State.RUNNING:
+                self.changes.append(trial.number)  # samplers learn from the forecasts of runs set aside
         elif decisions is not trial.decisions:
             self._amend(trial.number, decisions=decisions)
 

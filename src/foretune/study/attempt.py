@@ -12,6 +12,7 @@ from foretune.records.curve import Curve
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Decision
 from foretune.stoppers.divergence import Divergence
+from foretune.store import checkpoints
 from foretune.store.ledger import Event
 from foretune.study import branching
 from foretune.study.decisions import StopperError, decision_event, judged_after, opinion
@@ -89,6 +90,8 @@ class Attempt:
         dispatcher = self.dispatcher
         # A function that never loads would start afresh, and an asker's own schedule would be lost.
         resumable = self._loads and self.schedule is None
+        if dispatcher.owns(self.number):
+            dispatcher.book.shelf.put(self.folder() / checkpoints.FILE)
         with dispatcher.book.writing() as events:
             if dispatcher.owns(self.number):
                 events.append({"kind": "saved", "trial": self.number, "step": step, "resumable": resumable})

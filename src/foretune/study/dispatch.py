@@ -10,8 +10,9 @@ from typing import Any
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
-from foretune.records.trial import Branch, Config, Search, State, Trial
+from foretune.records.trial import GENERATION, Branch, Config, Search, State, Trial
 from foretune.space import Space
+from foretune.store import checkpoints
 from foretune.store.book import Book
 from foretune.store.ledger import Event
 from foretune.store.owners import is_dead, this_process
@@ -62,6 +63,7 @@ class Dispatcher:
         )
         self._owner = "" if book.journal is None else this_process()
         self._patrolled = 0.0
+        self._branches = branching.branches(sampler)
 
     @property
     def search(self) -> Search:
@@ -74,8 +76,11 @@ class Dispatcher:
         self._search = dataclasses.replace(self._search, budget=budget.trials, compute=budget.compute)
 
     def files_of(self, number: int) -> Path:
-        """The folder from which the driver reads a trial's checkpoint and snapshots."""
-        return self.folder / str(number)
+        """A trial's folder, with its checkpoint in it even if another machine saved that."""
+        path = self.folder / str(number) / checkpoints.FILE
+        if number not in self.ledger.owners or not path.exists():  # a running trial's own file may be newer
+            self.book.shelf.get(path)
+        return path.parent
 
     def owns(self, number: int) -> bool:
         return self.ledger.owners.get(number) == self._owner
@@ -91,6 +96,10 @@ class Dispatcher:
             self.patrol()
         if self.ledger.shelved:
             freezer.unshelve(self, budget)
+        if hasattr(self.stopper, "revise"):
+            freezer.revise(self)
+        if self._branches:
+            branching.prune(self)
         with self.book.writing() as events:
             is_plain = seed is None and tags is None
             if is_plain:
@@ -116,9 +125,10 @@ class Dispatcher:
         ledger = self.ledger
         if is_plain and ledger.queue:
             event = self.start_event(ledger.queue[0], "queued")
-        elif is_plain and (branch := branching.propose(self)):
+        elif is_plain and self._branches and (branch := branching.propose(self)):
             return self._child(branch)
         elif (config := self.sampler.propose(self.search)) is not None:
+            tags = {GENERATION: 0} if is_plain and self._branches else tags
             event = self.start_event(config, "sampled" if is_plain else "given", seed, tags)
         else:
             raise SpaceUsedUpError(
@@ -131,7 +141,8 @@ class Dispatcher:
 
     def _child(self, branch: Branch) -> Event:
         # The parent's seed: one run on that seed can then replay the whole ancestry.
-        event = self.start_event(branch.config, "sampled", self.ledger.trials[branch.parent].seed)
+        seed = self.ledger.trials[branch.parent].seed
+        event = self.start_event(branch.config, "sampled", seed, {GENERATION: branch.generation})
         return event | {"parent": branch.parent, "stamp": branch.step}
 
     def start(self, config: Config, origin: str, seed: int | None, tags: Mapping[str, Any] | None) -> Attempt:
@@ -159,7 +170,12 @@ class Dispatcher:
     def _attempt(self, number: int) -> Attempt:
         if self.book.journal is not None:
             self.book.journal.began(number)
-        return Attempt(self, number, self.ledger.trials[number].curve)
+        trial = self.ledger.trials[number]
+        if trial.saved_at is not None:
+            self.book.shelf.get(self.folder / str(number) / checkpoints.FILE)
+        if trial.parent is not None:
+            branching.inherit(self, number)
+        return Attempt(self, number, trial.curve)
 
     def finish(self, attempt: Attempt, ending: Ending) -> Trial:
         """Record the end durably. If that fails, or the result is refused, the trial stays open."""

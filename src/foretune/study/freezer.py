@@ -11,6 +11,25 @@ from foretune.study.decisions import StopperError, asked, decision_event
 if TYPE_CHECKING:
     from foretune.study.dispatch import Dispatcher
 
+_SET_ASIDE = (State.PAUSED, State.STOPPED)
+
+
+def revise(dispatcher: "Dispatcher") -> None:
+    """Store the stopper's second thoughts on runs that were set aside, whose forecasts go stale."""
+    trials = dispatcher.ledger.trials
+    dispatcher.book.refresh()
+    try:
+        # Outside the store's lock, since forecasts take time.
+        with dispatcher.book.lock:
+            revised = asked(dispatcher.stopper, "revise", dispatcher.search)
+    except StopperError:
+        return
+    if revised:
+        with dispatcher.book.writing() as events:
+            for number, decision in revised.items():
+                if (trial := trials[number]).state in _SET_ASIDE:
+                    events.append(decision_event(trial, decision, trial.curve.last_step))
+
 
 def thaw(dispatcher: "Dispatcher", budget: Budget) -> Event | None:
     """The decision to go on with the run that the stopper names, if the budget and the space allow it."""
@@ -24,7 +43,7 @@ def thaw(dispatcher: "Dispatcher", budget: Budget) -> Event | None:
         return None
     (number, reason), ledger = answer, dispatcher.ledger
     trial = ledger.trials[number] if 0 <= number < len(ledger.trials) else None
-    if trial is None or trial.state not in (State.PAUSED, State.STOPPED):
+    if trial is None or trial.state not in _SET_ASIDE:
         raise UsageError(
             f"{type(dispatcher.stopper).__name__}.thaw named trial {number}; name a paused or stopped one"
         )

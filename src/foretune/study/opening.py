@@ -3,7 +3,8 @@
 from foretune.errors import UsageError
 from foretune.records.trial import State, Trial
 from foretune.store import checkpoints
-from foretune.store.book import Book, locate
+from foretune.store.addresses import locate
+from foretune.store.book import Book
 from foretune.store.ledger import Event
 from foretune.study import places
 from foretune.study.dispatch import Dispatcher, log

@@ -84,6 +84,7 @@ class Supply:
         except SpaceUsedUpError as error:
             log.warning(str(error))
             self._budget = dataclasses.replace(self._budget, trials=0)  # only what has run before is left
+            self._dispatcher.plan_for(self._budget)
             return None
 
     def _require_progress(self) -> None:
