@@ -9,12 +9,39 @@ from typer.testing import CliRunner
 
 import foretune as ft
 from foretune.cli.app import app
+from foretune.records.trial import Decision
 
 FORMULAS = ["=1+1", "@SUM(A1)", "-2+3", "\t+1"]
 
 
 def command(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_decisions_forecasts_and_compute_are_shown(tmp_path):
+    class Forecasts:
+        reason_to_stop = None
+
+        def decide(self, trial, search):
+            return Decision("stop", "=behind", 7.5, 0.25) if trial.number else None
+
+    def train(run):
+        while run.step < 4 and not run.should_stop:
+            run.report(loss=1.0)
+
+    path = tmp_path / "s.db"
+    study = ft.Study({"trained": ft.Int(1, 9)}, minimize="loss", steps=4, store=path, stopper=Forecasts())
+    last = study.optimize(train, 3).to_frame().row(2, named=True)
+    assert (last["forecast"], last["forecast_spread"], last["trial.trained"]) == (7.5, 0.25, 1)
+    assert last["decisions"] == "stop at 1: =behind"
+    assert json.loads(command("show", path, "--json"))["compute"] == {"used": 1.5, "saved": 1.5}
+    assert all(
+        text in command("show", path) for text in ("used 1.50 full runs, and saved 1.50", "7.5 +- 0.25")
+    )
+    assert command("show", path, "--trial", 1).split()[-5:] == ["1", "stop", "7.5", "0.25", "=behind"]
+    assert json.loads(command("export", path, "--json"))[1]["decisions"] == [
+        {"action": "stop", "reason": "=behind", "forecast": 7.5, "spread": 0.25, "step": 1}
+    ]
 
 
 @pytest.fixture

@@ -162,6 +162,21 @@ def test_a_stopper_that_fails_costs_no_run(caplog):
     assert "Broken.thaw failed" in caplog.text
 
 
+def test_revised_forecasts_reach_the_trials_and_the_samplers():
+    class Reviser(Freezer):
+        def revise(self, search):
+            stale = [trial for trial in search.trials if trial.state == "paused" and trial.forecast != -1]
+            self.changes = search.changes
+            return {trial.number: Decision("pause", "revised", -1, 0.1) for trial in stale}
+
+    revised = study(stopper := Reviser(wait=9))
+    revised.execute(Training(), revised.ask())
+    revised.ask()
+    trial = revised.trials[0]
+    assert (trial.state, trial.reason, trial.forecast, trial.decisions[-1].step) == ("paused", "at 3", -1, 3)
+    assert stopper.changes == [0, 0, 0, 1]
+
+
 def in_another_process(code):
     program = f"from test_freezer import *\n{code}"
     return subprocess.Popen(

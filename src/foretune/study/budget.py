@@ -71,7 +71,8 @@ class Budget:
         ledger = dispatcher.ledger
         if self.compute is None or self.left(ledger) >= 2 or ledger.best:
             return False
-        return not any(ledger.trials[number].protected for number in ledger.owners)
+        is_under_way = any(ledger.trials[number].protected for number in ledger.owners)
+        return not is_under_way and not finalists(dispatcher, self)
 
     def spent_in_words(self, dispatcher: "Dispatcher") -> str | None:
         ledger = dispatcher.ledger
