@@ -53,7 +53,7 @@ def test_a_named_counter_wins():
 
 def test_metrics_are_found_in_a_flood():
     flood = "debug x=1 some words\n" * 20_000
-    curve, _ = follow("".join(f"{flood}Epoch {n}\nval_loss={n}\nacc={n}\n" for n in (4, 8)) + flood)
+    curve, _ = follow("".join(f"{flood}Epoch {n}\n{flood}val_loss={n}\nacc={n}\n" for n in (4, 8)) + flood)
     assert [part.tolist() for part in curve.series("val_loss")] == [[4, 8], [4, 8]]
     assert curve.last("acc") == 8
 

@@ -127,7 +127,9 @@ def _request(options: dict[str, Any]) -> "Request":
     from foretune.space.text import read_value
     from foretune.tuning.request import make_request, named
 
-    given = {key: list(value) if isinstance(value, tuple) else value for key, value in options.items()}
+    given: dict[str, Any] = {
+        key: list(one) if isinstance(one, tuple) else one for key, one in options.items()
+    }
     file, words = given["file"], given["command"]
     if file is None and words and words[0].lower().endswith(".toml"):
         file = words.pop(0)

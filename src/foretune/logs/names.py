@@ -71,10 +71,14 @@ def words_of(name: str) -> tuple[str, ...]:
 
 def counters_among(names: Iterable[str]) -> list[str]:
     """The columns that count progress, the best first."""
-    spelt = {name: " ".join(words_of(name)) for name in names if split_run(name)[0] is None}
-    return sorted(
-        (name for name in spelt if spelt[name] in _COUNTERS), key=lambda n: _COUNTERS.index(spelt[n])
-    )
+    return sorted(filter(counter_rank, dict.fromkeys(names)), key=counter_rank)
+
+
+@lru_cache(maxsize=4096)
+def counter_rank(name: str) -> int:
+    """1 for the best name of a counter, and 0 for a name that counts no progress."""
+    spelt = " ".join(words_of(name))
+    return _COUNTERS.index(spelt) + 1 if spelt in _COUNTERS and split_run(name)[0] is None else 0
 
 
 def counts_epochs(name: str) -> bool:
@@ -122,6 +126,7 @@ def is_split(name: str) -> bool:
     return name.strip().lower() in _SPLITS
 
 
+@lru_cache(maxsize=4096)
 def control_of(name: str) -> str | None:
     """The control that a column records, if any: "lr-Adam" is `lr`, but "lr-Adam-momentum" is `momentum`."""
     text = " ".join(words_of(name))

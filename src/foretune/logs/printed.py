@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Collection
-from functools import lru_cache
 
-from foretune.logs.names import control_of, counters_among, is_split, is_validation, kind_of, leaves, words_of
+from foretune.logs.names import control_of, counter_rank, is_split, is_validation, kind_of, leaves, words_of
 
 Record = dict[str, float]
 
@@ -73,7 +72,7 @@ def _read_pairs(line: str, wanted: Collection[str], stated: Record, hinted: Reco
         full = name
         if line[start - 2 : start - 1].isalpha() and line[start - 1] == " ":
             full = _full_name(line[max(start - 100, 0) : start], name, wanted)
-        if found["sign"] or _counts(name) or (_measures(full, wanted) and not found["number"].isdigit()):
+        if found["sign"] or counter_rank(name) or (_measures(full, wanted) and not found["number"].isdigit()):
             stated[full] = value = _as_float(found)
             if full != name:
                 hinted[name] = value
@@ -85,15 +84,10 @@ def _full_name(before: str, name: str, wanted: Collection[str]) -> str:
     if word and word[1].lower() in _RECORDS:
         return f"{word[1]} {name}"
     full = next((one for one in wanted if " " in one and (before + name).endswith(one)), name)
-    if full == name and word and is_split(word[1]) and is_validation(name) is None and not _counts(name):
+    if full == name and word and is_split(word[1]) and is_validation(name) is None and not counter_rank(name):
         full = f"{word[1]} {name}"
         full = next((one for one in wanted if words_of(one) == words_of(full)), full)
     return full if full == name else _full_name(before[: len(before) + len(name) - len(full)], full, wanted)
-
-
-@lru_cache(maxsize=4096)
-def _counts(name: str) -> bool:
-    return bool(counters_among([name]))
 
 
 def _measures(name: str, wanted: Collection[str]) -> bool:

@@ -36,7 +36,7 @@ def _fingerprint(request: Request) -> str:
 
 def default_store(request: Request) -> str:
     """Named after the command and its objectives, so that a change of either begins a new study."""
-    scripts = [word for word in request.command[:3] if re.fullmatch(r"[\w./-]+\.[A-Za-z]+", word)]
+    scripts = [word for word in request.command[:3] if re.fullmatch(r"[\w./{}-]+\.[A-Za-z]+", word)]
     stem = re.sub(r"\W+", "-", Path((scripts or request.command)[0]).stem)[:30]
     digest = _digest(_fingerprint(request), request.minimize, request.maximize)[:8]
     return str(request.home / f"foretune-{stem}-{digest}.db")

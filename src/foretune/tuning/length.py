@@ -8,26 +8,26 @@ from typing import Any
 from foretune.logs.names import words_of
 from foretune.records.protocols import Stopper
 from foretune.records.trial import Search, State, Trial
-from foretune.study.settings import is_near
 
 _WITNESSES = 3
+_AGREEMENT = 0.8
 _SETS_LENGTH = re.compile(r"batch|bs$|epoch|step|iter|update|accum|round|sample|token")
 
 
-def common_length(trials: Sequence[Trial]) -> int | None:
+def common_length(trials: Sequence[Trial]) -> float | None:
     """The last step of the complete runs, if there is reason to trust that the next will end there too."""
     complete = [trial for trial in trials if trial.state is State.COMPLETE and len(trial.curve) > 1]
     if len(complete) < _WITNESSES:
         return None
     ends = [trial.curve.last_step for trial in complete]
-    if not (round(max(ends)) and is_near(min(ends), max(ends))):
+    if not min(ends) > _AGREEMENT * max(ends):
         return None
     for name in dict.fromkeys(name for trial in complete for name in trial.config):
         # Runs that happen to share a batch size say nothing of the length of the others.
         suspect = any(_SETS_LENGTH.match(word) for word in words_of(name))
         if suspect and len({repr(trial.config.get(name)) for trial in complete}) == 1:
             return None
-    return round(max(ends))
+    return max(ends)
 
 
 class WithLength:
@@ -36,7 +36,7 @@ class WithLength:
     def __init__(self, stopper: Stopper) -> None:
         self._stopper = stopper
         self._changes = -1
-        self._steps: int | None = None
+        self._steps: Any = None  # not whole, where the program counts parts of an epoch
 
     def __getattr__(self, name: str) -> Any:
         """The study asks which methods a stopper has. Each takes the search as its last argument."""

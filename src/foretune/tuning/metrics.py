@@ -15,9 +15,9 @@ from foretune.records.trial import Objective
 from foretune.run import Run
 from foretune.tuning.points import Clock, Points
 
-_FLOOD_BYTES = 2**16  # of output at once with no wanted name in it: only its two ends are read
-_END_BYTES = 2**12
-_DENSE_POINTS = 20_000  # from here on, a burst of values counts in full, and only its last is read
+_FLOOD_BYTES = 2**14  # of output at once with no wanted name in it: only its two ends are read
+_END_BYTES = 2**11
+_DENSE_POINTS = 10_000  # from here on, a burst of values counts in full, and only its last is read
 _LOG_SECONDS = 0.1
 _LOG_SHARE = 0.1  # of the time, at most, goes to reading the log
 _PATIENCE = 3  # values of the objective that a script which steers may print before it reports one
@@ -41,7 +41,7 @@ class Metrics:
         self._objectives = [objective.name for objective in aim.objectives]
         self._needed = [*self._objectives, *aim.limited]
         self._wanted = [*self._needed, *filter(None, [aim.counter])]
-        self._needles = {(words_of(name) or [name.lower()])[-1].encode() for name in self._needed}
+        self._needles = {text.encode().lower() for name in self._needed for text in _spellings(name)}
         self._clock = Clock(aim.counter, list(run.config))
         self._points = Points(self._objectives, self._needed, self._give)
         self._names: dict[str, None] = {}
@@ -84,30 +84,35 @@ class Metrics:
 
     def _worth_reading(self, output: bytes) -> Iterator[bytes]:
         """All of it, unless it is a flood: searching is far quicker than parsing."""
-        is_dense = self._points.count > _DENSE_POINTS
-        if len(output) < (_END_BYTES if is_dense else _FLOOD_BYTES):
-            yield output
-            return
-        lower = output.lower()
-        if is_dense:
-            name = self._objectives[0]
-            last = max(output.rfind(b"\n", 0, max(output.rfind(name.encode()), 0)), 0)
-            if passed := output.count(name.encode(), 0, last):
-                self._clock.tick([name], passed)
-                self._points.count += passed
-            output, lower = output[last:], lower[last:]
-        start, places = 0, {needle: lower.find(needle) for needle in self._needles}
+        lower, start = output.lower(), 0
+        places = {needle: lower.find(needle) for needle in self._needles}
         while start < len(output):
+            if self._points.count > _DENSE_POINTS and len(output) - start > _END_BYTES:
+                start = self._pass_over(output, start)
             places = {n: at if at >= start or at < 0 else lower.find(n, start) for n, at in places.items()}
             hit = min((at for at in places.values() if at >= 0), default=None)
-            line = len(output) if hit is None else max(output.rfind(b"\n", start, hit) + 1, start)
+            line = len(output) if hit is None else _line_start(output, start, hit)
             if line - start > _FLOOD_BYTES:
-                yield output[start : start + _END_BYTES].rpartition(b"\n")[0]
-                yield output[line - _END_BYTES : line].partition(b"\n")[2]
+                head, tail = start + _END_BYTES, line - _END_BYTES
+                yield output[start:head].rpartition(b"\n")[0]
+                if (at := lower.rfind((self._clock.counter or "epoch").lower().encode(), head, tail)) >= 0:
+                    yield output[_line_start(output, at - _END_BYTES, at) : at + _END_BYTES].partition(b"\n")[
+                        0
+                    ]
+                yield output[tail:line].partition(b"\n")[2]
                 start = line
             end = len(output) if hit is None else output.find(b"\n", hit + _END_BYTES) + 1 or len(output)
             yield output[start:end]
             start = end
+
+    def _pass_over(self, output: bytes, start: int) -> int:
+        """Counts the objective's values up to the last one, and returns where the line of that begins."""
+        name = self._objectives[0]
+        last = _line_start(output, start, max(output.rfind(name.encode(), start), start))
+        if passed := output.count(name.encode(), start, last):
+            self._clock.tick([name], passed)
+            self._points.count += passed
+        return last
 
     def _see(self, record: Record) -> None:
         if len(self._names) < 1000:
@@ -197,3 +202,13 @@ class Metrics:
             f"the program printed no metric; print a line such as {name}=0.25, or name its log with --log "
             f"(its output is in {folder})"
         )
+
+
+def _spellings(name: str) -> set[str]:
+    """What a line must hold to give this name: as it is, as words, or as the last key of nested JSON."""
+    key = name.rpartition("/")[2]
+    return {name, " ".join(words_of(name)) or name, *([f'"{key}"', f"'{key}'"] if key != name else [])}
+
+
+def _line_start(output: bytes, earliest: int, place: int) -> int:
+    return max(output.rfind(b"\n", earliest, place) + 1, earliest)

@@ -15,8 +15,10 @@ from foretune.tuning import joining
 from foretune.tuning.command import CONFIG_FILE, Call, Command
 from foretune.tuning.metrics import Aim, Metrics
 from foretune.tuning.secrets import hide
-from foretune.tuning.watch import STREAMS, Watch
+from foretune.tuning.watch import COLUMNS, STREAMS, Watch
 
+# The terminal is there to prevent buffering: nobody watches it, so nothing need draw on it.
+_PLAIN = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "COLUMNS": str(COLUMNS), "PAGER": "cat"}
 _NO_FAULT = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -36,7 +38,7 @@ class Program:
         folder = run.folder
         call = self.command.for_trial(run.config, run.number or 0, run.seed, folder)
         metrics = Metrics(run, self.aim, call.log, again=(folder / STREAMS[0]).exists())
-        (folder / CONFIG_FILE).write_text(hide(json.dumps(run.config, indent=2), self.secrets) + "\n")
+        (folder / CONFIG_FILE).write_text(json.dumps(run.config, indent=2) + "\n")
         (folder / "command").write_bytes(os.fsencode(hide(f"{call}\n", self.secrets)))
         with ExitStack() as stack:
             watch = Watch(run, metrics, self.secrets, stack)
@@ -69,8 +71,6 @@ class Program:
             "folder": str(run.folder),
             "address": address,
         }
-        # The terminal is there to prevent buffering: nobody watches it, so nothing need draw on it.
-        plain = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "COLUMNS": "1000", "PAGER": "cat"}
         own = {
             "PWD": str(call.directory),
             "FORETUNE_TRIAL": str(run.number),
@@ -78,7 +78,7 @@ class Program:
             "FORETUNE_FOLDER": str(run.folder),
             joining.VARIABLE: json.dumps(pack(trial)),
         }
-        return {**os.environ, **plain, **own, **call.environment}
+        return {**os.environ, **_PLAIN, **own, **call.environment}
 
     def _failure(self, status: int, watch: Watch, run: Run) -> ProgramError:
         lines = watch.captures[1].last_lines(20) or watch.captures[0].last_lines(20)

@@ -139,12 +139,12 @@ def named(pairs: Sequence[str], option: str, example: str) -> dict[str, str]:
 
 def _read_file(path: Path) -> Request:
     try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_BYTES + 1)
+        if len(text) > _MOST_BYTES:
             raise UsageError(f"it is larger than the limit of {_MOST_BYTES >> 20} MB; is it the right file?")
         values: dict[str, Any] = {}
-        for written, value in tomllib.loads(data.decode("utf-8-sig")).items():
+        for written, value in tomllib.loads(text).items():
             if (key := written.replace("-", "_")) not in _TYPES:
                 raise UnknownNameError(f"there is no key {written!r}; {suggestion(key, _TYPES)}")
             values[key] = _checked(key, value, written)
@@ -204,7 +204,7 @@ def _checked(key: str, value: Any, label: str) -> Any:
 
 def _flat(table: Mapping[str, Any], key: str, prefix: str = "") -> dict[str, Any]:
     """TOML reads a name such as model.width as a table in a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         is_group = isinstance(value, dict) and (key == "start" or not _is_range(value))
         flat |= _flat(value, key, f"{prefix}{name}.") if is_group else {prefix + name: value}

@@ -134,6 +134,8 @@ def _workers(request: Request) -> Workers:
 
 
 def _stopper(request: Request) -> Any:
+    if request.stopper == "auto" and request.sampler == "pbt":
+        return "auto"  # it is its own stopper
     if request.stopper in ("auto", "guided"):
         from foretune.guided import Guided
 

@@ -11,13 +11,12 @@ import threading
 import time
 import tty
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
 from foretune.errors import UsageError
-from foretune.executors.trees import GRACE_SECONDS, end_started
+from foretune.executors.trees import GRACE_SECONDS, end_descendants
 from foretune.run import Run
 from foretune.tuning.capture import Capture
 from foretune.tuning.command import Call
@@ -25,6 +24,7 @@ from foretune.tuning.listener import Listener
 from foretune.tuning.metrics import Metrics
 
 STREAMS = ("stdout", "stderr")  # with no suffix, so that no reader of logs takes them for the program's own
+COLUMNS = 240  # so that no logger wraps a line, and no progress bar grows huge
 _TICK_SECONDS = 0.02
 _BATCH_BYTES = 2**20
 _LINGER_SECONDS = 0.2  # for the output of a child, such as `tee`, that outlives the program
@@ -40,7 +40,7 @@ class Watch:
         ]
         self._open = len(STREAMS)
         self._leave_at = math.inf
-        stack.callback(end_started)
+        stack.callback(end_descendants)
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, self._note_end))
 
@@ -56,7 +56,7 @@ class Watch:
         # C, Perl and most others hold their output back until they end, unless it goes to a terminal.
         ends = [pty.openpty(), os.pipe()]
         tty.setraw(ends[0][1])
-        termios.tcsetwinsize(ends[0][1], (50, 1000))
+        termios.tcsetwinsize(ends[0][1], (50, COLUMNS))
         for (ours, _), capture in zip(ends, self.captures, strict=True):
             self._stack.callback(os.close, ours)
             os.set_blocking(ours, False)
@@ -107,14 +107,6 @@ class Watch:
         for capture in self.captures:
             self._metrics.read(capture.take())
 
-    def _stop(self, grace: float) -> None:
-        self._metrics.stop()
-        with ThreadPoolExecutor(1) as thread:  # a program that prints as it ends must not block
-            ending = thread.submit(end_started, grace)
-            while self._open and not ending.done():
-                self._tick()
-            ending.result()
-
     def follow(self, process: "subprocess.Popen[bytes]", grace: float) -> int:
         """Returns the exit status. A program that is to stop gets `grace` seconds at each stage."""
         listener, deadline = self.listener, math.inf
@@ -125,7 +117,8 @@ class Watch:
                 # A script that was told at its report may leave by itself, once it has saved its state.
                 deadline = min(deadline, time.monotonic() + grace * listener.has_told_to_stop)
                 if time.monotonic() >= deadline or listener.reports_since_told > 1:
-                    self._stop(grace)
+                    self._metrics.stop()
+                    end_descendants(grace, self._tick)  # a program that prints as it ends must not block
                     break
             self._tick(_TICK_SECONDS if self._open else 0.001)
             if not self._open:
