@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import logging
 import math
 import os
 import tempfile
@@ -12,18 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from foretune import schedules
-from foretune.errors import OutOfRangeError, UsageError
+from foretune.control.course import Course
+from foretune.errors import UsageError
 from foretune.links.link import Alone, Link
 from foretune.links.ranks import join, world_size
 from foretune.records.curve import Curve, Floats
 from foretune.records.numbers import as_number, as_numbers, describe
-from foretune.records.protocols import Plan, Schedule, Setup
+from foretune.records.protocols import Schedule, Setup
 from foretune.store import checkpoints
 
-_GRID = 4096  # the most updates at which a plan is evaluated to find its mean or its last rate
 _IMMUTABLE = frozenset({float, int, str, bool, type(None)})
-_log = logging.getLogger("foretune")
 
 
 def made(folder: Path) -> Path:
@@ -60,18 +57,15 @@ class Run:
         self.steps = steps
         self.seed = seed
         self.number = number
-        self.schedule = schedule
+        self._course = Course(schedule)
         self.link: Link = link or Alone(steps, folder)
         self._stop_reason: str | None = None
         self.stop_seen = False  # whether the function has read that it should stop
         self.binding: Any = None
         self._start = {name: self.config[name] for name in live if name in self.config}
         self._step: float = 0
-        self._plan: Plan | None = None
         self._plan_read = False
-        self._source: Plan | None = None  # the plan as the schedule gave it
         self._reported = False  # since the run was made
-        self.errors: list[str] = []  # of a schedule that failed, and gave way to its base
         self.distributed = distributed
         self._ranks: Any = None
         self._relay: Any = None
@@ -80,6 +74,23 @@ class Run:
     @property
     def curve(self) -> Curve:
         return self.link.curve
+
+    @property
+    def schedule(self) -> Any:
+        return self._course.schedule
+
+    @schedule.setter
+    def schedule(self, schedule: Schedule | None) -> None:
+        self._course.schedule, self._course.plan = schedule, None
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self._start, self.steps, self.seed)
+
+    @property
+    def errors(self) -> list[str]:
+        """Why the schedule gave way to its base schedule, if it did."""
+        return self._course.errors
 
     @property
     def step(self) -> float:
@@ -130,8 +141,9 @@ class Run:
         numbers = as_numbers(named)
         ranks = self.ranks()
         now = self._next_step(step) if self.binding is None else self.binding.step
-        if self._plan is None and self.schedule is not None:
-            self.replan()
+        course = self._course
+        if course.plan is None and course.schedule is not None:
+            self.replan(refuse=not self._reported)
         applied = self._planned(self._step, now) if self.binding is None else self.binding.applied()
         if controls:
             applied |= as_numbers(controls)
@@ -145,7 +157,7 @@ class Run:
             if ranks.rank:
                 self.link.report(now, numbers, applied)
         self._stop_reason = self._stop_reason or reason
-        if self.schedule is not None:  # the default depends on no report
+        if course.schedule is not None:  # the default depends on no report
             self._replan_together(refuse=not self._reported)
         self._reported = True
 
@@ -173,15 +185,9 @@ class Run:
     def plan(self, updates: Sequence[float] | Floats) -> dict[str, Floats]:
         """The controls of each of `updates`, as now planned. Update k takes the run from step k to k + 1."""
         self._plan_read = True
-        updates = np.atleast_1d(np.asarray(updates, dtype=np.float64))
-        plan = self._plan or self.replan(refuse=not self._reported)
-        try:
-            planned = dict(plan(updates))
-            if self.schedule is not None and not all(np.isfinite(each).all() for each in planned.values()):
-                raise OutOfRangeError("the schedule must keep its controls finite")
-        except Exception as error:
-            self._fall_back(error, refuse=not (self._reported or self.step))
-            return dict(self.replan()(updates))
+        asked = np.atleast_1d(np.asarray(updates, dtype=np.float64))
+        planned = self._course.controls(self, asked, refuse=not (self._reported or self.step))
+        self._follow()
         return planned
 
     @property
@@ -191,71 +197,37 @@ class Run:
 
     def _planned(self, start: float, end: float) -> dict[str, float]:
         """An unbound run is taken to follow its plan only if it has looked at it."""
-        if not self._plan_read or end <= start:
-            return {}
-        count = min(math.ceil(end - start), _GRID)
-        updates = np.floor(start + (np.arange(count) + 0.5) * (end - start) / count)
-        return {name: float(values.mean()) for name, values in self.plan(updates).items()}
+        return self._course.means(self, start, end) if self._plan_read and end > start else {}
 
-    def replan(self, *, refuse: bool = False) -> Plan:
+    def replan(self, *, refuse: bool = False) -> None:
         """Ask the schedule again. With `refuse`, little is lost yet, and one that does not fit raises."""
-        setup = Setup(self._start, self.steps, self.seed)
-        try:
-            plan = (self._base() if self.errors or self.schedule is None else self.schedule).plan(
-                self.curve, setup
-            )
-        except Exception as error:
-            self._fall_back(error, refuse)
-            return self.replan()
-        if self._plan is None or plan is not self._source:
-            self._source, self._plan = plan, _held_past(plan, self.steps) if self.steps else plan
-            if self.binding is not None:
-                self._follow()
-        return self._plan
-
-    _replan = replan
+        self._course.renew(self, refuse)
+        self._follow()
 
     def _replan_together(self, refuse: bool = False) -> None:
         """Every rank comes here at the same step, so all can drop the controls that they were sent."""
-        if self._ranks is None or self.binding is None:
-            self.replan(refuse=refuse)
-            return
-        self.binding.planner.expire()
+        if self._ranks is not None and self.binding is not None:
+            self.binding.planner.expire()
+            self.binding.planner.plan = None
         self.replan(refuse=refuse)
-        self._follow()
 
     def _follow(self) -> None:
-        # A user's own scheduler takes the place of the default shape, or of the one a policy acts around.
-        own = self.schedule is not None and not self.errors
-        self.binding.planner.next_decision = getattr(self.schedule, "next_decision", None) if own else None
-        self.binding.resume_interval(self.curve.last_step)
-        self.binding.follow(self._plan, getattr(self.schedule, "base", None) if own else self._base())
+        course, binding = self._course, self.binding
+        if binding is not None and binding.planner.plan is not course.plan:
+            binding.planner.next_decision = getattr(course.active, "next_decision", None)
+            binding.resume_interval(self.curve.last_step)
+            binding.follow(course.plan, course.shape(self.steps))
 
-    def _fall_back(self, error: Exception, refuse: bool) -> None:
-        """Training is worth more than its schedule: leave the schedule out from here on, and say so."""
-        is_mistake = isinstance(error, UsageError) and not (
-            isinstance(error, OutOfRangeError) and hasattr(self.schedule, "base")  # that is a policy's fault
-        )
-        if self.schedule is None or self.errors or (refuse and is_mistake):
-            raise error
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+    def note_failure(self, cause: str) -> str:
         text = f"the schedule failed at step {self.step:g} ({cause}); the run goes on under its base schedule"
-        self.errors.append(text)
-        self._plan = None
-        _log.error(text, exc_info=error)
         self.link.note(self.step, text)
         if self.binding is not None:
             self.binding.unwatch()
+        return text
 
     def _rescue(self, error: Exception) -> None:
-        self._fall_back(error, refuse=not self.binding.begun)
+        self._course.fall_back(self, error, refuse=not (self.binding.begun or self._reported))
         self.replan()
-
-    def _base(self) -> Schedule:
-        return getattr(self.schedule, "base", self._default()) or schedules.Constant()
-
-    def _default(self) -> Schedule:
-        return schedules.Linear() if self.steps else schedules.Constant()
 
     def bind(
         self,
@@ -297,12 +269,11 @@ class Run:
             if self.number is not None:
                 binding.owner = hashlib.sha256(f"{self.link.folder()} {self.seed}".encode()).hexdigest()[:16]
             binding.on_load = self._on_load
-            if not self.errors and hasattr(self.schedule, "engage"):
+            if hasattr(self._course.active, "engage"):
                 try:
-                    self.schedule = self.schedule.engage(self)  # type: ignore[union-attr]
+                    self.schedule = self.schedule.engage(self)
                 except Exception as error:
-                    self._fall_back(error, refuse=True)
-            self._plan = None
+                    self._course.fall_back(self, error, refuse=True)
             self.replan(refuse=True)
             self._on_load()
         except BaseException:
@@ -373,7 +344,7 @@ class Run:
             for point in points:
                 self.link.report(*point)
         # A study knows if the state was reported after it was saved.
-        self._step, self._plan = max(step, self.curve.last_step), None
+        self._step, self._course.plan = max(step, self.curve.last_step), None
         if self.binding is not None:
             self.binding.step = int(self._step)
             self.binding.applied()
@@ -426,30 +397,14 @@ class Run:
 
     def _for_child(self) -> dict[str, Any]:
         link = self._relay.link(self.curve, self.link.folder())
-        fresh = dict.fromkeys(["binding", "_plan", "_source", "_ranks", "_relay"])
+        fresh = dict.fromkeys(["binding", "_ranks", "_relay"])
         return vars(self) | fresh | {"link": link, "distributed": True, "_process": os.getpid()}
 
     def __getstate__(self) -> dict[str, Any]:
-        if isinstance(self.link, Alone):
-            return vars(self) | dict.fromkeys(["_plan", "_source"])
-        return self.share()._for_child()
+        return vars(self) if isinstance(self.link, Alone) else self.share()._for_child()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_process": os.getpid()}
 
     def __repr__(self) -> str:
         return f"Run(number={self.number}, step={self.step}, config={self.config})"
-
-
-def _held_past(plan: Plan, steps: int) -> Plan:
-    """Past `steps`, the last controls hold, with the last rate that was not zero."""
-
-    def controls(updates: Floats) -> Mapping[str, Floats]:
-        values = plan(np.minimum(updates, steps - 1))
-        if "lr" not in values or not (frozen := (updates >= steps) & (values["lr"] == 0)).any():
-            return values
-        coarse, fine = np.linspace(0, steps - 1, _GRID).round(), np.arange(max(steps - _GRID, 0), steps)
-        rates = plan(np.union1d(coarse, fine))["lr"]
-        return {**values, "lr": np.where(frozen, rates[rates > 0][-1] if rates.any() else 0.0, values["lr"])}
-
-    return controls

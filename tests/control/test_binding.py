@@ -474,6 +474,62 @@ def test_overflow_flags_stay_on_their_device_until_the_report():
         assert train(each, [0.0]).item() == -4  # the report has set the plan back by the skipped updates
 
 
+def test_a_compiled_step_follows_the_plan_without_compiling_again():
+    graphs = []
+    optimizer = sgd(torch.tensor(0.1, dtype=torch.float64))
+    scheduler = shapes.ExponentialLR(optimizer, 0.9)
+    binding, weight = bound(optimizer, scheduler=scheduler, lr=0.037), optimizer.param_groups[0]["params"][0]
+    weight.grad = torch.ones_like(weight)
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    def step():
+        optimizer.step()
+        scheduler.step()
+
+    for k in range(12):
+        step()
+        if k == 1:
+            compiled = len(graphs)
+        if k == 5:
+            optimizer.load_state_dict(reloaded(optimizer.state_dict()))
+    assert -weight.item() == pytest.approx(sum(0.037 * 0.9**k for k in range(12)))
+    assert (binding.step, len(graphs)) == (12, compiled)
+    assert compiled
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        kind
+        for kind in vars(torch.optim).values()
+        if isinstance(kind, type) and kind is not torch.optim.Optimizer
+    ],
+)
+def test_every_optimiser_follows_the_plan_or_is_refused(kind):
+    def train(bind):
+        weight = nn.Parameter(torch.linspace(1, 2, 4).reshape(2, 2))
+        optimizer = kind([weight], lr=0.1)
+        bind and bound(optimizer, Table([0, 4], lr=[0.1, 0.5]), lr=0.1)
+
+        def closure():
+            weight.grad = (
+                weight.detach().to_sparse() if kind is torch.optim.SparseAdam else weight.detach() * 1
+            )
+            return weight.detach().square().sum() / 2
+
+        for k in range(4):
+            if not bind:
+                optimizer.param_groups[0]["lr"] = 0.1 + k / 10
+            optimizer.step(closure)
+        return weight.detach()
+
+    if kind is torch.optim.Rprop:
+        with pytest.raises(UsageError, match="picks its own rate"):
+            train(True)
+    else:
+        torch.testing.assert_close(train(True), train(False))
+
+
 def test_a_step_that_calls_its_parents_counts_once():
     class Child(torch.optim.SGD):
         def step(self, closure=None):
@@ -518,8 +574,6 @@ def test_a_live_parameter_bound_to_nothing_is_an_error(name, model, message):
 def test_other_mistakes_are_named():
     with pytest.raises(UsageError, match="Optimizer first"):
         Binding(nn.Linear(1, 1), None, ["lr"])
-    with pytest.raises(UsageError, match="picks its own rate"):
-        Binding(torch.optim.Rprop([torch.zeros(1)]), None, ["lr"])
     with pytest.raises(UsageError, match="another optimiser"):
         Binding(sgd(0.1), None, ["lr"], shapes.StepLR(sgd(0.1), 1))
     with pytest.raises(UsageError, match="between 0 and 1"):

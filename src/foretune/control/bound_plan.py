@@ -47,13 +47,13 @@ class Planner:
         self.ranks: Any = None
         self.next_decision: Callable[[int], int] | None = None
         self.base: Schedule | None = None
-        self._plan: Plan | None = None
+        self.plan: Plan | None = None
         self._chunk: dict[str, list[float]] = {}
         self._start = self._stop = 0
         self._followed_at, self._look_ahead = now, 0
 
     def follow(self, plan: Plan, base: Schedule | None, now: int) -> None:
-        self._plan, self.base = plan, base
+        self.plan, self.base = plan, base
         # A policy pays for each update that it plans, so look only as far as the next report is likely to be.
         self._look_ahead, self._followed_at = now - self._followed_at + 1, now
         if self.ranks is None:  # ranks drop what they hold only when all of them do
@@ -89,7 +89,7 @@ class Planner:
         if self.next_decision:
             length = int(min(length, max(self.next_decision(now) - now, 1)))
         updates = np.arange(now, now + length, dtype=np.float64)
-        planned = self._plan(updates) if self._plan else {}
+        planned = self.plan(updates) if self.plan else {}
         chunk = {}
         for name in planned.keys() & self._names:
             values = chunk[name] = np.asarray(planned[name], dtype=np.float64) + np.zeros(length)

@@ -12,7 +12,7 @@ from foretune.run import Run
 
 _REPORTS = 32  # of the training loss in a run, where its epochs and validations are further apart
 _FEWEST_UPDATES = 50  # between those
-_BOOKKEEPING = ("step", "epoch")
+_CLOCKS = ("step", "epoch")
 _ARGUMENTS = re.compile("(datamodule_)?(hparams_|hyper_parameters)")
 _log = logging.getLogger("foretune")
 
@@ -110,7 +110,7 @@ class LightningCallback(*_bases()):  # type: ignore[misc]
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         is_new = trainer.global_step > self._reported_at
-        if is_new or self._fresh(trainer, consume=False):
+        if is_new or self._fresh(trainer).keys() - {"train_loss"}:
             self._report(trainer, evaluated=False)
         stops = self._reporter.run.should_stop and trainer.is_last_batch
         if self._save_due or stops or (is_new and not trainer.enable_validation):
@@ -120,18 +120,18 @@ class LightningCallback(*_bases()):  # type: ignore[misc]
     def on_train_end(self, trainer: Any, module: Any) -> None:
         self._active = False
 
-    def _fresh(self, trainer: Any, consume: bool = True) -> dict[str, Any]:
-        """Lightning keeps each metric's last value for ever. One that was logged again is a new tensor."""
-        metrics, seen = dict(trainer.callback_metrics), self._seen
-        if consume:
-            self._seen = metrics
-        left_out = (*_BOOKKEEPING, "train_loss") if self._batches or not consume else _BOOKKEEPING
+    def _fresh(self, trainer: Any) -> dict[str, Any]:
+        """Lightning keeps each metric's last value for ever. One that was logged again has new memory."""
+        seen = {key: value.data_ptr() for key, value in self._seen.items()}
+        metrics = trainer.callback_metrics.items()
         return {
-            key: value for key, value in metrics.items() if value is not seen.get(key) and key not in left_out
+            key: value for key, value in metrics if value.data_ptr() != seen.get(key) and key not in _CLOCKS
         }
 
     def _report(self, trainer: Any, evaluated: bool) -> None:
-        metrics = self._fresh(trainer)
+        metrics, self._seen = self._fresh(trainer), dict(trainer.callback_metrics)
+        if trainer.global_step == self._reported_at and not self._batches:  # the mean has been reported
+            metrics.pop("train_loss", None)
         if self._batches:
             metrics["train_loss"] = self._loss_sum / self._batches
         self._loss_sum, self._batches, self._reported_at = 0.0, 0, trainer.global_step
