@@ -83,6 +83,24 @@ def test_a_child_equals_one_run_under_its_exported_schedule(train):
     assert_children_replay(study().optimize(train, 16))
 
 
+def test_a_function_that_reads_its_config_gets_a_schedule_of_steps():
+    def train(run):
+        weight = run.load() or run.config["start"]
+        while run.step < STEPS and not run.should_stop:
+            weight = descend(weight, [run.config["lr"]] * EPOCH, run.step)
+            run.report(loss=(weight - 0.3) ** 2, step=run.step + EPOCH)
+            run.save(weight)
+
+    assert_children_replay(study().optimize(train, 16))
+
+
+def test_a_child_is_rerun_under_its_whole_schedule():
+    search = study().optimize(Training(), 30)
+    reruns = search.rerun(Training(), top=4, seeds=1)
+    assert any(one.trial.parent is not None for one in reruns)
+    assert [one.mean for one in reruns] == pytest.approx([one.trial.value for one in reruns])
+
+
 def test_workers_share_one_population():
     search = study("s.db").optimize(Training(), 24, workers=2)
     assert len(search.trials) == 24
@@ -161,7 +179,11 @@ def test_mutations_keep_to_bounds_types_and_constraints_and_leave_zero():
 
 @pytest.mark.parametrize(
     ("train", "named"),
-    [(Training("report check"), "saved no checkpoint"), (Training(loads=False), "never called")],
+    [
+        (Training("report check"), "saved no checkpoint"),
+        (Training(loads=False), "never called"),
+        (Training(every=10), "before its end"),
+    ],
 )
 def test_a_function_that_cannot_be_a_parent_is_refused_after_one_trial(train, named):
     search = study()

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -18,6 +19,20 @@ def test_the_front_is_what_no_other_trial_dominates(names):
         n for n, row in enumerate(losses) if not ((losses <= row).all(1) & (losses < row).any(1)).any()
     ]
     assert sorted(trial.number for trial in study.front) == expected
+
+
+def test_trials_from_elsewhere_keep_their_states_and_come_all_or_none():
+    space = {"x": ft.Float(0, 1), "y": ft.Float(0, 1)}
+    source = ft.Study(space).optimize(lambda run: run.report(value=1 / run.number), 3).trials
+    study = ft.Study(space).optimize(lambda run: 9.0, 1)
+    with pytest.raises(ft.UsageError, match="finite"):
+        study.add_all([source[1], dataclasses.replace(source[2], values=())])
+    added = study.add_all([dataclasses.replace(source[0], config={"x": 0.5}), *source[1:]])
+    assert [(t.number, t.origin) for t in added] == [(number, "imported") for number in (1, 2, 3)]
+    assert [(t.state, t.values, t.curve, t.reason) for t in added] == [
+        (t.state, t.values, t.curve, t.reason) for t in source
+    ]
+    assert (study.best.value, added[0].config) == (0.5, {"x": 0.5})
 
 
 def test_reruns_on_fresh_seeds_unmask_a_lucky_winner():

@@ -31,7 +31,7 @@ class Meter:
 
     def total(self, trials: list[Trial]) -> float:
         steps = self._closed
-        for number, since in self._since.items():
+        for number, since in self._since.copy().items():  # a progress display reads from its own thread
             if since is not None and trials[number].origin in BUDGETED:
                 steps += max(trials[number].curve.last_step - since, 0)
         return steps

@@ -1,5 +1,7 @@
 """The controls that a trial and its ancestors trained under, as one schedule."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from foretune.errors import UsageError
@@ -13,14 +15,13 @@ from foretune.store.ledger import Ledger
 _LONGEST = 2_000_000  # updates; a longer run is described by its reports
 
 
-def line(ledger: Ledger, trial: Trial) -> list[tuple[Trial, float]]:
-    """Each trial that trained these weights and the step at which it took over, oldest first."""
-    found = [(trial, trial.branched_at or 0)]
-    while trial.parent is not None:
-        trial = ledger.trials[trial.parent]
-        if (start := trial.branched_at or 0) < found[-1][1]:
-            found.append((trial, start))
-    return found[::-1]
+@dataclass(frozen=True)
+class _Part:
+    """The stretch of a run that one ancestor trained."""
+
+    start: float
+    end: float
+    setup: Setup
 
 
 def schedule(ledger: Ledger, trial: Trial, shape: Schedule | None = None) -> Table:
@@ -28,34 +29,55 @@ def schedule(ledger: Ledger, trial: Trial, shape: Schedule | None = None) -> Tab
 
     Otherwise, as under a user's own scheduler, each control holds its recorded mean from report to report.
     """
-    curve = trial.curve
-    if not curve.control_names or not curve.last_step:
-        raise UsageError(
-            f"trial {trial.number} recorded no controls, so it has no schedule; "
-            "make a parameter live, and bind the optimiser or read run.controls"
-        )
-    planned = _planned(ledger, trial, shape or Linear())
+    curve, parts = trial.curve, _parts(ledger, trial)
+    planned = _planned(curve, parts, shape or Linear())
+    # A live parameter that was never recorded was read from the config, and so held still in each trial.
+    starts, ends = np.array([(part.start, part.end) for part in parts], dtype=np.float64).T
     knots = {
-        name: _corners(planned[name]) if _explains(planned.get(name), curve, name) else _stairs(curve, name)
-        for name in curve.control_names
+        name: _stairs(starts, ends, np.array([part.setup.start[name] for part in parts], dtype=np.float64))
+        for name in parts[0].setup.start
+        if all(name in part.setup.start for part in parts)
     }
+    for name in curve.control_names:
+        if len((spans := _spans(curve, name))[0]):
+            is_exact = name in planned and _explains(planned[name], *spans)
+            knots[name] = _corners(planned[name]) if is_exact else _stairs(*spans)
+    if not knots:
+        raise UsageError(
+            f"trial {trial.number} has no live parameter and recorded no control, so it has no schedule; "
+            "mark one, as in ft.Float(1e-5, 1, log=True, live=True)"
+        )
     steps = np.unique(np.concatenate([steps for steps, _ in knots.values()]))
     return Table(steps, **{name: np.interp(steps, *knot) for name, knot in knots.items()})
 
 
-def _planned(ledger: Ledger, trial: Trial, shape: Schedule) -> dict[str, Floats]:
+def _parts(ledger: Ledger, trial: Trial) -> list[_Part]:
+    live, steps = Space.from_json(ledger.settings["space"]).live, ledger.settings["steps"]
+    parts, end = [], trial.curve.last_step
+    while True:
+        start, config = trial.branched_at or 0, trial.config
+        if start < end or not start:
+            setup = Setup({name: config[name] for name in live if name in config}, steps, trial.seed)
+            parts.append(_Part(start, end, setup))
+            end = start
+        if not start or trial.parent is None:
+            return parts[::-1]
+        trial = ledger.trials[trial.parent]
+
+
+def _planned(curve: Curve, parts: list[_Part], shape: Schedule) -> dict[str, Floats]:
     """The controls of each update, had each ancestor followed `shape`."""
-    steps, end = ledger.settings["steps"], trial.curve.last_step
-    if not steps or end > _LONGEST or trial.curve.steps.dtype.kind == "f":
+    steps = parts[0].setup.steps
+    if not steps or curve.last_step > _LONGEST or curve.steps.dtype.kind == "f":
         return {}
-    live, owners = Space.from_json(ledger.settings["space"]).live, line(ledger, trial)
-    parts = []
-    for (owner, start), until in zip(owners, [*(start for _, start in owners[1:]), end], strict=True):
-        setup = Setup({name: owner.config[name] for name in live if name in owner.config}, steps, owner.seed)
-        updates = np.minimum(np.arange(start, until, dtype=np.float64), steps - 1)
-        parts.append(shape.plan(trial.curve.until(start), setup)(updates))
-    names = [name for name in parts[0] if all(name in part for part in parts)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in names}
+    plans = [
+        shape.plan(curve.until(part.start), part.setup)(
+            np.minimum(np.arange(part.start, part.end, dtype=np.float64), steps - 1)
+        )
+        for part in parts
+    ]
+    names = [name for name in plans[0] if all(name in plan for plan in plans)]
+    return {name: np.concatenate([plan[name] for plan in plans]) for name in names}
 
 
 def _spans(curve: Curve, name: str) -> tuple[Floats, Floats, Floats]:
@@ -65,10 +87,7 @@ def _spans(curve: Curve, name: str) -> tuple[Floats, Floats, Floats]:
     return starts[ends > starts], ends[ends > starts], means[ends > starts]
 
 
-def _explains(planned: Floats | None, curve: Curve, name: str) -> bool:
-    if planned is None:
-        return False
-    starts, ends, means = _spans(curve, name)
+def _explains(planned: Floats, starts: Floats, ends: Floats, means: Floats) -> bool:
     sums = np.concatenate([[0], np.cumsum(planned)])
     expected = (sums[ends.astype(int)] - sums[starts.astype(int)]) / (ends - starts)
     return bool(np.allclose(expected, means, rtol=1e-3, atol=0))
@@ -81,6 +100,5 @@ def _corners(values: Floats) -> tuple[Floats, Floats]:
     return kept.astype(np.float64), values[kept]
 
 
-def _stairs(curve: Curve, name: str) -> tuple[Floats, Floats]:
-    starts, ends, means = _spans(curve, name)
+def _stairs(starts: Floats, ends: Floats, means: Floats) -> tuple[Floats, Floats]:
     return np.column_stack([starts, np.maximum(ends - 1, starts)]).ravel(), np.repeat(means, 2)

@@ -16,10 +16,11 @@ from foretune.store import checkpoints
 from foretune.store.book import Book
 from foretune.store.ledger import Event
 from foretune.store.owners import is_dead, this_process
-from foretune.study import branching, freezer
+from foretune.study import ancestry, branching, freezer
 from foretune.study.attempt import Attempt
 from foretune.study.budget import Budget
 from foretune.study.outcome import Ending
+from foretune.study.results import RERUN_OF
 
 log = logging.getLogger("foretune")
 
@@ -175,7 +176,11 @@ class Dispatcher:
             self.book.shelf.get(self.folder / str(number) / checkpoints.FILE)
         if trial.parent is not None:
             branching.inherit(self, number)
-        return Attempt(self, number, trial.curve)
+        attempt = Attempt(self, number, trial.curve)
+        if trial.origin == "rerun" and (original := self.ledger.trials[trial.tags[RERUN_OF]]).branched_at:
+            # A child's config is only the last stretch of what it went through.
+            attempt.schedule = ancestry.schedule(self.ledger, original, self._search.schedule)
+        return attempt
 
     def finish(self, attempt: Attempt, ending: Ending) -> Trial:
         """Record the end durably. If that fails, or the result is refused, the trial stays open."""
