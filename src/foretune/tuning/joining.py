@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.links.link import Link
 from foretune.records.curve import Curve
 from foretune.records.trial import Config, Objective
-from foretune.run import Link, Run
+from foretune.run import Run
 from foretune.space import unpack
 
 VARIABLE = "FORETUNE_RUN"

@@ -69,7 +69,7 @@ class Listener:
                 run.link.note(*arguments)
             case "fetch":
                 run.link.fetch()
-            case "saved" if self._metrics.is_reported:  # otherwise its step is in other units than the curve
+            case "saved" if self._metrics.may_be_reported:  # or else the curve counts in other units
                 run.link.saved(*arguments)
         return None
 

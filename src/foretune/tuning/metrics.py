@@ -46,7 +46,7 @@ class Metrics:
         self._points = Points(self._objectives, self._needed, self._give)
         self._names: dict[str, None] = {}
         self._hints: Record = {}
-        self._again = again
+        self._again, self._has_rewound = again, False
         self._follower = None if log is None else Follower(log, self._objectives[0], aim.counter)
         self._next_look = 0.0
         # A script that steers may print its objective, report it, or both, each in its own steps.
@@ -58,6 +58,10 @@ class Metrics:
     def is_reported(self) -> bool:
         """Whether the curve holds the script's own reports, in its own steps."""
         return self._source == "reported"
+
+    @property
+    def may_be_reported(self) -> bool:
+        return self.is_reported or self._held is not None
 
     @property
     def is_to_stop(self) -> bool:
@@ -148,9 +152,9 @@ class Metrics:
 
     def rewind(self, step: float) -> None:
         """The script has loaded its checkpoint, and says where it goes on from."""
-        self._again = False
-        self._choose("reported")
-        self._run.link.rewind(step)
+        if self.may_be_reported:
+            self._has_rewound = True
+            self._run.link.rewind(step)
 
     def _give(self, step: float, metrics: Record, controls: Record) -> None:
         self._offer("read", (step, metrics, controls), self._points.count >= _PATIENCE)
@@ -162,9 +166,9 @@ class Metrics:
                 self._choose(source)
         elif source == self._source and not self.stopping:
             step, metrics, controls = point
-            if self._again:  # the points before this one still stand
-                self._again = False
-                self._run.link.rewind(math.nextafter(step, -math.inf))
+            if self._again and not (self._has_rewound and self.is_reported):
+                self._run.link.rewind(math.nextafter(step, -math.inf))  # the points before it still stand
+            self._again = False
             self._run.report(metrics, step=max(step, self._run.step), controls=controls)
 
     def _choose(self, source: str) -> None:

@@ -154,8 +154,9 @@ def _read_file(path: Path) -> Request:
         values |= {key: _flat(values[key], key) for key in ("params", "start") if key in values}
         request = Request(**values, home=home)
         for name, written in request.params.items():
-            if name in _TYPES and isinstance(written, int | float):
-                raise UsageError(f"{name} stands under [params], which makes it one; move it above that line")
+            is_word = isinstance(written, str) and not re.match(r"\s*(\w+\s*\(|\[|flag\b)", written)
+            if name in _TYPES and (is_word or isinstance(written, int | float)):
+                raise UsageError(f"{name} is taken for a parameter; move it above [params]")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
