@@ -81,8 +81,8 @@ class Feed:
             x = torch.lerp(x, x.roll(1, 1), mix.view(-1, 1, 1, 1, 1))
         return self._scores(layers, x, self.targets[rows], recipe.smoothing, mix if recipe.mixup else None)
 
-    def validation_scores(self, layers: Layers) -> Tensor:
-        rows = self._validation.expand(self.recipe.population, -1)
+    def validation_scores(self, layers: Layers, examples: int | None = None) -> Tensor:
+        rows = self._validation[:examples].expand(self.recipe.population, -1)
         return self._scores(layers, self.inputs[rows], self.targets[rows], 0, None)
 
     def _scores(self, layers: Layers, x: Tensor, y: Tensor, smoothing: float, mix: Tensor | None) -> Tensor:

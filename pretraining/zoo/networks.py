@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,6 +17,9 @@ class Layout:
     """What one forward pass asked for, in order."""
 
     weights: list[tuple[int, float, float]] = field(default_factory=list)  # size, initial mean and spread
+    matrices: list[tuple[int, int, int, int]] = field(
+        default_factory=list
+    )  # offset, rows, columns, those used
     statistics: list[int] = field(default_factory=list)  # channels of each batch normalisation
     work: float = 0  # for one example, in activations written; a guide to the time that a pass takes
 
@@ -41,8 +45,11 @@ class Layers:
         if weights is not None:
             self._weights = iter(weights.split([size for size, _, _ in layout.weights], dim=1))
 
-    def weight(self, *shape: int, mean: float = 0, spread: float = 0) -> Tensor:
+    def weight(self, *shape: int, mean: float = 0, spread: float = 0, used: int = 0) -> Tensor:
         if self._weights is None:
+            if spread:
+                offset, columns = sum(size for size, _, _ in self.layout.weights), shape[-1]
+                self.layout.matrices.append((offset, math.prod(shape[:-1]), columns, used or columns))
             self.layout.weights.append((math.prod(shape), mean, spread))
             return torch.zeros(1, *shape)
         return next(self._weights).unflatten(1, shape)
@@ -50,7 +57,7 @@ class Layers:
     def linear(self, x: Tensor, outputs: int, gain: float = 1) -> Tensor:
         inputs = x.shape[-1]
         padded = -(-outputs // 4) * 4  # tensor cores want every matrix aligned to 16 bytes
-        weight = self.weight(inputs, padded, spread=gain * self.recipe.gain / inputs**0.5)
+        weight = self.weight(inputs, padded, spread=gain * self.recipe.gain / inputs**0.5, used=outputs)
         y = torch.baddbmm(self.weight(1, padded), x.flatten(1, -2), weight).unflatten(1, x.shape[1:-1])
         if self._weights is None:
             self.layout.work += 0.4 * x.numel() + y.numel()
@@ -64,7 +71,9 @@ class Layers:
         return self.linear(windows.movedim(4, -1).flatten(4), outputs)
 
     def embedding(self, symbols: Tensor, width: int) -> Tensor:
-        table = self.weight(self.recipe.classes, width, spread=0.3 * self.recipe.gain)
+        table = self.weight(
+            self.recipe.classes, width, spread=self.recipe.embedding_spread * self.recipe.gain
+        )
         return table.gather(1, symbols.flatten(1)[..., None].expand(-1, -1, width)).view(
             *symbols.shape, width
         )
@@ -167,10 +176,15 @@ def _transformer(layers: Layers, x: Tensor) -> Tensor:
     recipe, causal = layers.recipe, layers.recipe.goal == "next token"
     x = _sequence(layers, x)
     x = x + layers.weight(1, *x.shape[2:], spread=0.1)
-    for _ in range(recipe.depth):
-        x = x + layers.dropout(layers.attention(layers.norm(x), causal))
-        hidden = layers.activate(layers.linear(layers.norm(x), 2 * recipe.width))
-        x = x + layers.dropout(layers.linear(hidden, recipe.width, gain=0.5))
+
+    def feed_forward(x: Tensor) -> Tensor:
+        return layers.linear(layers.activate(layers.linear(x, 2 * recipe.width)), recipe.width, gain=0.5)
+
+    for block in [partial(layers.attention, causal=causal), feed_forward] * recipe.depth:
+        if recipe.norm_last:
+            x = layers.norm(x + layers.dropout(block(x)))
+        else:
+            x = x + layers.dropout(block(layers.norm(x)))
     return layers.norm(x if causal else x.mean(2))
 
 

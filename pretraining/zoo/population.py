@@ -1,6 +1,6 @@
 """A population's weights and optimiser: one update and one validation for all its members at once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -62,18 +62,23 @@ class Population:
         """Set the controls of the coming updates, each as (updates, members), after `step` updates."""
         recipe, rate, momentum = self.recipe, controls["lr"], controls["momentum"]
         decay = controls["weight_decay"] * (rate if recipe.optimizer == "adamw" else 1)
-        count, correction = step + 1 + np.arange(recipe.interval)[:, None], np.ones(1)
+        count, correction = step + 1 + np.arange(len(rate))[:, None], np.ones(1)
         if recipe.optimizer.startswith("adam"):  # its two bias corrections, folded into the rate and epsilon
             correction = np.sqrt(1 - recipe.beta2**count)
             rate = rate * correction / (1 - momentum**count)
         mix = self._rng.beta(recipe.mixup, recipe.mixup, rate.shape) if recipe.mixup else 0
         columns = np.broadcast_arrays(rate, decay, momentum, controls["dropout"], EPSILON * correction, mix)
-        self._coefficients.copy_(torch.from_numpy(np.stack(columns, 1).astype(np.float32))[..., None])
+        self._coefficients[: len(rate)].copy_(
+            torch.from_numpy(np.stack(columns, 1).astype(np.float32))[..., None]
+        )
         self._row.zero_()
         self.scores.zero_()
 
-    def update(self) -> None:
-        """The arithmetic of torch.optim's SGD, RMSprop, Adam and AdamW, with controls that differ by row."""
+    def update(self, watch: Callable[[torch.Tensor, torch.Tensor], None] | None = None) -> None:
+        """The arithmetic of torch.optim's SGD, RMSprop, Adam and AdamW, with controls that differ by row.
+
+        `watch` is shown the batch's losses, and the gradients as an optimiser would get them.
+        """
         recipe, weights, first, second = self.recipe, self.weights, self.first, self.second
         rate, decay, momentum, dropout, epsilon, mix = self._coefficients.index_select(0, self._row)[0]
         self._row.add_(1)
@@ -84,6 +89,8 @@ class Population:
         self.scores[0].add_(scores.detach(), alpha=1 / recipe.interval)
         if recipe.clip:
             gradient.div_((gradient.norm(dim=1, keepdim=True) / recipe.clip).clamp_(min=1))
+        if watch:
+            watch(scores[0].detach(), gradient)
         if recipe.optimizer == "adamw":
             weights.addcmul_(weights, decay, value=-1)
         else:
@@ -103,7 +110,7 @@ class Population:
             self.average.lerp_(weights, min(1 / (recipe.averaging * recipe.steps), 1))
 
     @torch.no_grad()
-    def validate(self) -> None:
+    def validate(self, examples: int | None = None) -> None:
         weights = self.average if self.recipe.averaging else self.weights
         layers = Layers(self.recipe, self.layout, weights, self.statistics)
-        self.scores[1].copy_(self.feed.validation_scores(layers))
+        self.scores[1].copy_(self.feed.validation_scores(layers, examples))

@@ -48,6 +48,8 @@ class Recipe:
     residual: bool = False
     activation: str = "relu"
     gain: float = 1
+    embedding_spread: float = 0.3  # times the gain
+    norm_last: bool = False  # whether a Transformer normalises after each block, as the first ones did
     # The optimiser.
     optimizer: str = "adamw"
     beta2: float = 0.999

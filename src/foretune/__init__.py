@@ -14,6 +14,7 @@ _HOMES = {
     "LayerSchedule": "control.hypergradients.schedule",
     "hypergradient": "control.hypergradients.sweep",
     "tune_by_gradient": "control.hypergradients.tuning",
+    "Pilot": "control.pilot.schedule",
     "Policy": "control.policy",
     "Guided": "guided",
     "Processes": "executors",

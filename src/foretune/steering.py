@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,14 @@ from foretune.control.binding import checked_optimizer, loaded_passenger, unbind
 from foretune.control.bound_rate import nominal_rate
 from foretune.control.bound_values import Target
 from foretune.control.frame import OwnShape
+from foretune.control.pilot.course import Adjustment
+from foretune.control.pilot.flight import Flight
+from foretune.control.pilot.schedule import Pilot
 from foretune.errors import UsageError
 from foretune.records.trial import Objective
 from foretune.run import Run
 from foretune.stoppers.divergence import Divergence
+from foretune.tuning.joining import joined_trial
 
 if TYPE_CHECKING:
     from torch import nn
@@ -29,35 +34,65 @@ def steer(
     model: "nn.Module | None" = None,
     *,
     steps: int,
-    policy: "Policy | str | os.PathLike[str] | None" = None,
+    policy: "Pilot | Policy | str | os.PathLike[str] | None" = None,
     scheduler: Any = None,
     minimize: str | None = None,
     maximize: str | None = None,
+    bounds: tuple[float, float] | None = None,
+    advise: bool = False,
+    adapt: bool = True,
     targets: Mapping[str, Target] | None = None,
     seed: int = 0,
     folder: str | os.PathLike[str] | None = None,
+    distributed: bool = True,
 ) -> "SteeredRun":
     """Bind `optimizer` (and `model`, for dropout) for a run of `steps` updates. Call `report` on the result.
 
-    A `policy`, or the folder that one was saved to, brings its own controls and starting values. With none,
-    the optimiser's rate is the peak of a short warm-up and a linear decay. With `scheduler`, its shape is the
-    base instead. The run's progress is saved with the optimiser's state, so loading that state resumes it.
+    The optimiser's rate is a first guess at the peak of a short warm-up and a linear decay, and the shipped
+    pilot corrects it, within `bounds` times that rate. With `scheduler`, its shape is the base instead.
+    `advise` leaves the rates alone and only records decisions; `adapt=False` keeps the peak as it is.
+    A learned `policy`, or the folder that one was saved to, brings its own controls and starting values.
+    The run's progress is saved with the optimiser's state, so loading that state resumes it.
     """
     optimizer = checked_optimizer(optimizer)
     if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
         raise UsageError(f"steps is the whole number of optimiser updates in the run, not {steps!r}")
-    learned = None if policy is None else _checked_policy(policy)
-    objective = _objective(minimize, maximize, learned)
+    learned = None if policy is None or isinstance(policy, Pilot) else _checked_policy(policy)
+    if not adapt and policy is not None:
+        raise UsageError("adapt=False is the plain schedule, with no policy: leave out one of the two")
+    if (learned or not adapt) and (advise or bounds is not None):
+        raise UsageError("advise= and bounds= are for the shipped pilot: leave out policy= and adapt=")
+    pilot, trial = policy if isinstance(policy, Pilot) else Pilot(), joined_trial()
+    objective = _objective(Pilot(minimize=minimize, maximize=maximize).objective, learned)
+    objective = objective or pilot.objective or (trial.objective if trial else None)
+    pilot = replace(
+        pilot.aimed_at(objective),
+        bounds=pilot.bounds if bounds is None else bounds,
+        advise=advise or pilot.advise,
+    )
     unbind(optimizer)
     saved = loaded_passenger(optimizer)
-    start = learned.start if learned else {"lr": _peak(optimizer, scheduler, saved)}
-    run = SteeredRun(start, objective, steps=int(steps), schedule=learned, seed=seed, folder=folder)
+    start = learned.start if learned else {} if pilot.advise else {"lr": _peak(optimizer, scheduler, saved)}
+    options: dict[str, Any] = {"seed": seed, "folder": folder, "distributed": distributed}
+    if trial:
+        start = {**start, **trial.live}
+        options |= {
+            "seed": trial.seed,
+            "folder": trial.folder,
+            "number": trial.number,
+            "link": trial.link(steps),
+        }
+    run = SteeredRun(
+        start, objective, steps=int(steps), schedule=learned or (pilot if adapt else None), **options
+    )
     try:
         run.bind(optimizer, model, scheduler, targets=targets)
     except UsageError as error:
         if learned is None:
             raise
         raise UsageError(f"the policy sets {', '.join(start)}, and does not fit: {error}") from error
+    if trial:
+        run.config |= trial.config
     if scheduler is None and isinstance(getattr(learned, "base", None), OwnShape):
         _log.warning(
             "the policy was learned under a scheduler of the function's own, and replays its mean rates "
@@ -84,30 +119,34 @@ class SteeredRun(Run):
             return self._objective
         return Objective("train_loss" if self.curve.last("val_loss") is None else "val_loss")
 
-    def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        super().report(metrics, **named)
+    @property
+    def decisions(self) -> list[Adjustment]:
+        """What the pilot has done, or with `advise` would have done, and why. Empty under another policy."""
+        return self.schedule.decisions if isinstance(self.schedule, Flight) else []
+
+    def _judge(self, metrics: dict[str, float]) -> str | None:
         objective = self.objective
-        name, value = objective.name, self.curve.last(objective.name)
-        if value is not None and {**(metrics or {}), **named}.get(name) is not None:
+        name = objective.name
+        if name in metrics:
             if self._watch.objective != objective:
                 self._watch = Divergence(objective, self.steps)
-            self._watch.see(self.step, value)
-            if self._watch.hopeless:
-                self._stop_reason = self._stop_reason or self._watch.trouble
-        elif value is None and self._objective and not self._warned and self.step >= (self.steps or 0):
+            self._watch.see(self.step, metrics[name])
+            return self._watch.trouble if self._watch.hopeless else None
+        ended = self.step >= (self.steps or 0)
+        if self._objective and ended and not self._warned and self.curve.last(name) is None:
             self._warned = True
             _log.warning("%r was never reported; seen: %s", name, ", ".join(self.curve.metric_names))
+        return None
 
     def state(self) -> dict[str, Any]:
-        # Only a policy needs the curve to go on in the same way.
-        points = [[p.step, p.metrics, p.controls] for p in self.curve] if self.schedule else []
-        shown = _rates(self.binding.optimizer)
+        # Only a learned policy needs the curve to go on in the same way: the pilot keeps a digest of its own.
+        needs_curve = self.schedule is not None and not isinstance(self.schedule, Flight)
         return {
             "steps": self.steps,
             "step": self.step,
             "start": self._start,
-            "shown": shown,
-            "points": points,
+            "shown": _rates(self.binding.optimizer),
+            "points": [[p.step, p.metrics, p.controls] for p in self.curve] if needs_curve else [],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -123,7 +162,8 @@ class SteeredRun(Run):
         for point in state["points"]:
             self.link.report(*point)
         self._step = self.binding.step = step
-        self._replan()
+        self._plan = None
+        self._replan_together()
 
 
 def _checked_policy(policy: Any) -> "Policy":
@@ -133,16 +173,12 @@ def _checked_policy(policy: Any) -> "Policy":
         return Policy.load(policy)
     if not (hasattr(policy, "plan") and hasattr(policy, "start")):
         raise UsageError(
-            f"policy= takes a Policy (ft.learn(...).policy) or its folder, not {type(policy).__name__}"
+            f"policy= takes a Policy (from ft.learn), its folder or a Pilot, not {type(policy).__name__}"
         )
     return policy
 
 
-def _objective(minimize: str | None, maximize: str | None, policy: "Policy | None") -> Objective | None:
-    names = [name for name in (minimize, maximize) if name is not None]
-    if len(names) > 1 or not all(isinstance(name, str) and name for name in names):
-        raise UsageError("steer aims at one metric: give its name as either minimize= or maximize=")
-    named = Objective(names[0], maximize is not None) if names else None
+def _objective(named: Objective | None, policy: "Policy | None") -> Objective | None:
     learned = getattr(policy, "objective", None)
     if named and learned and named != learned:
         aims = [f"{'maximize' if aim.maximize else 'minimize'} {aim.name!r}" for aim in (learned, named)]

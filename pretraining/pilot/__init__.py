@@ -1,0 +1,1 @@
+"""Trains the shipped steering policy on the zoo's tasks."""

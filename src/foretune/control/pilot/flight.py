@@ -1,0 +1,195 @@
+"""The pilot at work on one bound run: it watches the updates, and keeps its state with the optimiser's."""
+
+import base64
+import bisect
+import json
+import logging
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors.numpy
+
+from foretune.control.pilot import moments, probe
+from foretune.control.pilot.course import Adjustment, Course
+from foretune.control.pilot.features import Traits
+from foretune.control.pilot.forecaster import RateForecaster
+from foretune.control.pilot.reports import Reports
+from foretune.errors import UsageError
+from foretune.records.curve import Curve
+from foretune.records.protocols import Plan, Setup
+
+if TYPE_CHECKING:
+    from foretune.control.pilot.schedule import Pilot
+
+FEWEST_STEPS = 100
+_STATE_KEY, _STATE_VERSION = "foretune_pilot", 1
+_log = logging.getLogger("foretune")
+
+
+class Flight:
+    """The `Schedule` of one run under a `Pilot`. `decisions` lists what it did, and why."""
+
+    def __init__(self, pilot: "Pilot", run: Any, peak: float) -> None:
+        self.pilot, self.base = pilot, pilot.base
+        self._run, self._binding, self._peak, self._steps = run, run.binding, peak, int(run.steps)
+        optimizer = self._binding.optimizer
+        self._ticks = moments.ticks(self._steps)
+        self._forecaster = pilot.forecaster or RateForecaster.shipped()
+        self._shape = self.base.plan(Curve(), Setup({"lr": 1.0}, self._steps))
+        self._unfit = probe.unknown(optimizer)
+        if self._steps < FEWEST_STEPS:
+            self._unfit = f"the run has fewer than {FEWEST_STEPS} updates"
+        self._probe = None if self._unfit else probe.Probe(optimizer)
+        self._course = Course(self._forecaster, pilot.planner, pilot.limits(self._probe), pilot.advise)
+        self._reports = Reports(pilot.objective, self._steps)
+        self._shapes: dict[int, float] = {}  # of the sampled updates
+        self._done = 0  # ticks
+        self._opening = self._closing = 0.0  # the updates from which `_before` and `_after` have work
+        self._planned: tuple[float, Plan] | None = None
+        self._loaded: dict[str, Any] | None = None
+        if self._unfit:
+            self._course.end(0, f"{self._unfit}: the base schedule runs at your peak")
+            _log.warning("the rate is not adapted, since %s", self._unfit)
+        else:
+            self._course.start()
+        self._note_loaded()
+        self._binding.watch(self._before, self._after)
+        self._binding.keep(
+            optimizer.register_state_dict_post_hook(self._save),
+            optimizer.register_load_state_dict_post_hook(self._load),
+        )
+
+    @property
+    def decisions(self) -> list[Adjustment]:
+        return list(self._course.decisions)
+
+    @property
+    def best_peak(self) -> float | None:
+        """The peak rate that the latest forecast finds best for this task; None if there is no forecast."""
+        return None if self._course.best is None else self._peak * 10**self._course.best
+
+    def engage(self, run: Any) -> "Flight | Pilot":
+        return self.pilot.engage(run)
+
+    def next_decision(self, step: int) -> float:
+        index = bisect.bisect_right(self._ticks, step)
+        return self._ticks[index] if index < len(self._ticks) else math.inf
+
+    def plan(self, curve: Curve, setup: Setup) -> Plan:
+        course, now = self._course, self._binding.clock
+        if self._loaded and self._loaded["step"] == now:
+            self._restore(self._loaded)
+            course = self._course
+        if not course.has_ended and (trouble := self._reports.trouble(curve)):
+            course.alarm(now, trouble)
+        level = 0.0 if self._has_lost_its_past() else course.level
+        if self._planned is None or self._planned[0] != level:
+            start = {
+                name: value * 10**level if name == "lr" else value for name, value in setup.start.items()
+            }
+            self._planned = level, self.base.plan(curve, Setup(start, setup.steps))
+        return self._planned[1]
+
+    def _has_lost_its_past(self) -> bool:
+        return self._probe is not None and not self._probe.has_begun and self._binding.clock > 0
+
+    def _before(self) -> None:
+        if (now := self._binding.clock) < self._opening:
+            return
+        course, self._loaded = self._course, None
+        if self._probe and not self._probe.has_begun:
+            if now:
+                reason = "the run was resumed without the pilot's state: the base schedule runs at your peak"
+                course.end(now, reason, 0.0)
+                _log.warning(reason)
+            self._probe.begin()
+        self._find_next_work()
+        if now >= self._steps:
+            course.hold(now, f"the run has gone past its {self._steps} steps: the last rate holds")
+            self._done = len(self._ticks) + 1
+            self._find_next_work()
+        elif self._probe and now >= self._opening:
+            self._probe.sample(now)
+            self._shapes[now] = self._binding.rate() / (self._peak * 10**course.level)
+
+    def _after(self) -> None:
+        if (now := self._binding.clock) < self._closing or self._probe is None:
+            return
+        course, shapes, self._shapes = self._course, self._shapes, {}
+        level, self._done = course.level, bisect.bisect_right(self._ticks, now)
+        if (measured := self._probe.measure()) is None:
+            course.hold(now, "too few updates were made to judge the rate")
+        else:
+            adaptive, momentum, decay = probe.habits(self._binding.optimizer)
+            traits = Traits(
+                self._steps, adaptive, momentum, decay * self._peak, self._probe.sizes, self._probe.weights
+            )
+            shape = sum(shapes.values()) / len(shapes)
+            usual = self._shape(np.array(list(shapes), dtype=np.float64))["lr"].mean()
+            reading = self._reports.read(self._run.curve, now / self._steps)
+            course.tick(now, traits, measured, shape, abs(shape - usual) > 0.02 * usual, reading)
+        self._find_next_work()
+        if course.level != level:
+            self._run.replan()
+
+    def _find_next_work(self) -> None:
+        if self._done < len(self._ticks) and not self._course.has_ended:
+            self._closing = self._ticks[self._done]
+            self._opening = self._closing - moments.WINDOW
+        else:
+            self._opening, self._closing = (
+                self._steps if self._done <= len(self._ticks) else math.inf,
+                math.inf,
+            )
+
+    def _save(self, _: Any, state: dict[str, Any]) -> None:
+        """As text in the first group, which is all that every tool keeps of an optimiser's extras."""
+        if self._probe is None:
+            return
+        self._reports.take(self._run.curve)
+        course, arrays = self._course.state()
+        note = {
+            "version": _STATE_VERSION,
+            "steps": self._steps,
+            "step": self._binding.clock,
+            "advise": self.pilot.advise,
+            "done": self._done,
+            "shapes": list(self._shapes.items()),
+            "course": course,
+            "reports": self._reports.state(),
+            "arrays": [_as_text(arrays), _as_text(self._probe.state())],
+        }
+        state["param_groups"][0][_STATE_KEY] = json.dumps(note)
+
+    def _load(self, _: Any) -> None:
+        self._note_loaded()
+        self._run.replan()
+
+    def _note_loaded(self) -> None:
+        """A loaded state waits until the run is at its step, since a study may load the two in any order."""
+        note = json.loads(self._binding.optimizer.param_groups[0].pop(_STATE_KEY, "{}"))
+        if note and note["version"] > _STATE_VERSION:
+            raise UsageError(
+                "this optimiser's state was saved under a newer foretune: upgrade to go on from it"
+            )
+        fits = note and self._probe and (note["steps"], note["advise"]) == (self._steps, self.pilot.advise)
+        self._loaded = note if fits else None
+
+    def _restore(self, note: dict[str, Any]) -> None:
+        assert self._probe is not None
+        course, samples = (safetensors.numpy.load(base64.b64decode(text)) for text in note["arrays"])
+        self._loaded = None
+        if samples and len(samples["origin"]) != len(self._probe.sizes):
+            return  # other matrices are trained now
+        self._course.restore(note["course"], course)
+        self._probe.restore(samples)
+        self._reports.restore(note["reports"])
+        self._done, self._shapes = note["done"], dict(note["shapes"])
+        self._opening = 0
+        self._find_next_work()
+
+
+def _as_text(arrays: dict[str, Any]) -> str:
+    packed = safetensors.numpy.save({name: np.ascontiguousarray(values) for name, values in arrays.items()})
+    return base64.b64encode(packed).decode()
