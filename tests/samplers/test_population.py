@@ -58,6 +58,11 @@ def study(store=":memory:", space=SPACE, sampler="pbt", **options):
     return ft.Study(space, minimize="loss", store=store, sampler=sampler, **options)
 
 
+def coarse(store=":memory:"):
+    """A child trains for two reports before it is judged."""
+    return study(store, sampler=PBT(generations=5))
+
+
 def history(study):
     return [(t.state, t.config, t.parent, t.branched_at, t.seed, t.value, t.curve) for t in study.trials]
 
@@ -71,7 +76,7 @@ def assert_children_replay(search):
         assert (child.config["start"], child.seed) == (parent.config["start"], parent.seed)
         assert child.config["lr"] != parent.config["lr"]
         assert child.curve.until(child.branched_at) == parent.curve.until(child.branched_at)
-        assert child.trained == child.curve.last_step - child.branched_at
+        assert child.trained == child.curve.last_step - child.branched_at > 0
         rates = np.interp(range(child.curve.last_step), table.steps, table.controls["lr"])
         assert (descend(child.config["start"], rates, 0) - 0.3) ** 2 == pytest.approx(child.value)
 
@@ -80,7 +85,7 @@ def assert_children_replay(search):
     "train", [Training(), Training("save report check"), Training("report check save"), Training(every=3)]
 )
 def test_a_child_equals_one_run_under_its_exported_schedule(train):
-    assert_children_replay(study().optimize(train, 16))
+    assert_children_replay(study().optimize(train, 26))
 
 
 def test_a_function_that_reads_its_config_gets_a_schedule_of_steps():
@@ -116,14 +121,14 @@ def test_a_budget_goes_to_many_short_trials_and_ends_with_a_complete_one():
 
 
 def test_five_and_five_equal_ten_and_a_kill_changes_nothing():
-    straight = study().optimize(Training(), 10)
+    straight = coarse().optimize(Training(), 10)
     child = next(trial for trial in straight.trials if trial.parent is not None)
-    assert study("s.db").optimize(Training(), 5).best is not None
+    assert coarse("s.db").optimize(Training(), 5).best is not None
     moment = (child.number, child.branched_at + EPOCH)
-    program = f"from test_population import *; study('s.db').optimize(Training(dies_at={moment}), 10)"
+    program = f"from test_population import *; coarse('s.db').optimize(Training(dies_at={moment}), 10)"
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == -9
-    assert history(study("s.db").optimize(Training(), 10)) == history(straight)
+    assert history(coarse("s.db").optimize(Training(), 10)) == history(straight)
     twice = study().optimize(Training(), budget=3).optimize(Training(), budget=6)
     assert history(twice) == history(study().optimize(Training(), budget=6))
 
@@ -131,7 +136,7 @@ def test_five_and_five_equal_ten_and_a_kill_changes_nothing():
 def test_disk_use_is_bounded_and_the_winner_keeps_its_checkpoint():
     search, counts = study(), []
     search.optimize(Training(), 60, callback=lambda _: counts.append(len(list(search.folder.glob("*/*")))))
-    donors, winners, newest = 3 * 4, 3, 5
+    donors, winners, newest = 2 * 9, 3, 10
     assert max(counts) <= donors + winners + newest
     assert search.checkpoint(search.best)[0] == STEPS
 

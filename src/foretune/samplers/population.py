@@ -31,8 +31,8 @@ class PBT(Random):
     """The sampler `pbt`, which is also the study's stopper. docs/population.md describes each option."""
 
     population: int = 6
-    generations: int = 5
-    survivors: float = 0.5
+    generations: int = 10
+    survivors: float = 1 / 3
     fresh: float = 0.5
     factors: Sequence[float] = (0.5, 0.8, 1.25, 2.0)
     resample: float = 1 / 3
@@ -65,33 +65,24 @@ class PBT(Random):
             )
 
     def branch(self, search: Search) -> Branch | None:
-        members = [trial for trial in search.trials if trial.origin == "sampled" and GENERATION in trial.tags]
-        if all(trial.state is State.RUNNING for trial in members):
-            return None
-        rng = np.random.default_rng([search.seed, len(search.trials), 1])
-        leaders = self._leaders(search)
-        wanted = self._starts_at(len(members))
-        for generation in range(wanted, 0, -1):
-            if not (donors := leaders.get(generation)):
-                continue
-            parent, step = donors[rng.integers(len(donors))]
-            tried = [
-                one.config
-                for one in members
-                if (one.parent, one.tags[GENERATION]) == (parent.number, generation)
-            ]
-            for config in self._mutations(parent.config, search.space, rng):
-                if config != parent.config and (self.replicates or config not in tried):
-                    return Branch(parent.number, step, config, generation)
-        return None
-
-    def _starts_at(self, member: int) -> int:
         """After the first population, children of each generation in turn, evenly mixed with fresh starts."""
-        later, share = member - self.population, 1 - self.fresh
+        members = [trial for trial in search.trials if trial.origin == "sampled" and GENERATION in trial.tags]
+        later, share = len(members) - self.population, 1 - self.fresh
         children = math.ceil(later * share)
         if later < 0 or math.ceil((later + 1) * share) == children:
-            return 0
-        return 1 + children % (self.generations - 1)
+            return None
+        # Until a run has ended, the study cannot know in which order the function saves and reports.
+        if all(trial.state is State.RUNNING for trial in members) or not (leaders := self._leaders(search)):
+            return None
+        rng = np.random.default_rng([search.seed, len(search.trials), 1])
+        generation = sorted(leaders)[children % len(leaders)]
+        parent, step = leaders[generation][rng.integers(len(leaders[generation]))]
+        siblings = (one for one in members if one.parent == parent.number)
+        tried = [one.config for one in siblings if one.tags[GENERATION] == generation]
+        for config in self._mutations(parent.config, search.space, rng):
+            if config != parent.config and (self.replicates or config not in tried):
+                return Branch(parent.number, step, config, generation)
+        return None
 
     def _mutations(self, config: Config, space: Space, rng: np.random.Generator) -> Iterator[Config]:
         for _ in range(_ATTEMPTS):
@@ -140,7 +131,7 @@ class PBT(Random):
             for step in () if trial.violation else trial.snapshots:
                 if not _is_pending(trial, step) and (loss := self._loss(trial, step, search)) < math.inf:
                     groups.setdefault(self._generation(step, search), []).append((loss, trial.number, step))
-        count = math.ceil(self.survivors * self.population)
+        count = self._places(self.population)
         return {
             generation: [(search.trials[number], step) for _, number, step in sorted(group)[:count]]
             for generation, group in groups.items()
@@ -153,9 +144,11 @@ class PBT(Random):
         generation = self._generation(step, search)
         if generation <= self._generation(next(passed, trial.branched_at or 0), search):
             return None
-        measured = trial.curve.series(objective.name)[0] if objective.name in trial.curve.metric_names else []
-        if not len(measured) or measured[-1] != step:
-            return None
+        if (
+            objective.name not in trial.curve.metric_names
+            or trial.curve.series(objective.name)[0][-1] != step
+        ):
+            return None  # this report is of other metrics
         rivals = [
             self._loss(other, step, search)
             for other in search.trials
@@ -165,7 +158,7 @@ class PBT(Random):
         ]
         loss = self._loss(trial, step, search)
         place = 1 + sum(rival < loss for rival in rivals)
-        places = math.ceil(self.survivors * min(len(rivals) + 1, self.population))
+        places = self._places(len(rivals) + 1)
         value = f"{objective.name} {objective.sign * loss:.4g}"
         standing = f"{value} ranks {place} of {len(rivals) + 1} at step {step:g}"
         if place <= places:
@@ -175,6 +168,9 @@ class PBT(Random):
     def reason_to_stop(self, trial: Trial, search: Search) -> str | None:
         decision = self.decide(trial, search)
         return decision.reason if decision and decision.action == "stop" else None
+
+    def _places(self, contenders: int) -> int:
+        return max(math.ceil(self.survivors * min(contenders, self.population) - _ROUNDING), 1)
 
     def _generation(self, step: float, search: Search) -> int:
         return int(step * self.generations / (search.steps or math.inf) + _ROUNDING)

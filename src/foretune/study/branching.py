@@ -50,8 +50,11 @@ def propose(dispatcher: "Dispatcher") -> Branch | None:
     sampler = cast(Brancher, dispatcher.sampler)
     if (branch := sampler.branch(dispatcher.search)) is None:
         return None
+    ledger = dispatcher.ledger
+    if ledger.true_step(ledger.trials[branch.parent], branch.step) >= ledger.length:
+        return None  # the snapshot has turned out to be of the run's end
     source = checkpoints.snapshot_path(dispatcher.folder / str(branch.parent), branch.step)
-    copy = dispatcher.folder / str(len(dispatcher.ledger.trials)) / _INHERITED
+    copy = dispatcher.folder / str(len(ledger.trials)) / _INHERITED
     if source.exists():
         checkpoints.duplicate(source, copy)
     elif not dispatcher.book.shelf.get(source, to=copy):
