@@ -1,1 +1,1 @@
-"""Scratch servers for the tests and benchmarks. They listen on loopback, and end with whatever started them."""
+"""Scratch servers for the tests and benchmarks. They listen on loopback only."""

@@ -2,9 +2,13 @@
 
 python -m benchmarks.services.sealed COMMAND...
 
-As of Ray 2.61, even with usage statistics off, the head asks the clouds' metadata addresses unless it finds
-~/ray_bootstrap_config.yaml (`get_cluster_config_to_report`), and each process probes a public address to find
-its own unless RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER is 0 (`get_node_ip_address`). Check both in any other version.
+Even with usage statistics off, Ray 2.61 reaches out in three ways. Check them again in a new version.
+
+- The head asks the clouds' metadata addresses, unless it finds ~/ray_bootstrap_config.yaml
+  (`get_cluster_config_to_report`).
+- Each process probes a public address to find its own, unless RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER is 0
+  (`get_node_ip_address`).
+- The head reports that statistics are off, unless it has no URL to report to (`_report_disabled_usage_sync`).
 """
 
 import importlib.metadata
@@ -20,11 +24,17 @@ from pathlib import Path
 from typing import Any
 
 _CHECKED_VERSION = "2.61.0"
-_SETTINGS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+}
 _CONFIG_FILE, _CONFIG = "ray_bootstrap_config.yaml", "max_workers: 0\n"
-# When the first process of a PID namespace ends, all the others do.
-_UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
-_LOOPBACK_UP = ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && "$@"; exit $?', "sh"]
+# The first process of the PID namespace dies with this one, and all the others with it.
+_UNSHARE = ["setpriv", "--pdeathsig=KILL", "unshare", "-rnpf", "--mount-proc", "--kill-child"]
+# With an empty resolv.conf, which only this namespace sees, a look-up of a name goes to loopback too.
+_PREPARE = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && mount --bind /dev/null /etc/resolv.conf'
+_LOOPBACK_UP = ["sh", "-c", f'{_PREPARE} && "$@"; exit $?', "sh"]
 
 
 def obstacle() -> str | None:
@@ -32,7 +42,7 @@ def obstacle() -> str | None:
     found = [one.version for one in importlib.metadata.distributions(name="ray")]
     if found[:1] != [_CHECKED_VERSION]:
         return f"Ray {_CHECKED_VERSION} is not installed, and no other version's start-up has been checked"
-    if not shutil.which("unshare") or subprocess.run([*_UNSHARE, *_LOOPBACK_UP, "true"]).returncode:
+    if not shutil.which("setpriv") or subprocess.run([*_UNSHARE, *_LOOPBACK_UP, "true"]).returncode:
         return "unshare and ip cannot make a network namespace here"
     return None
 

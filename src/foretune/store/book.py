@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from foretune.store.addresses import locate  # noqa: F401
 from foretune.store.ledger import Event, Ledger
 from foretune.store.shelf import Shelf
 
