@@ -17,6 +17,7 @@ Standing = tuple[int, float]
 """A tier and an amount within it. The lower standing is the better trial."""
 
 # Tiers, best first. The last two are no evidence: there is no result yet, or a worker was killed.
+# A run whose result is forecast, with a spread, stands among the complete ones.
 COMPLETE, STOPPED, INFEASIBLE, FAILED, PENDING, VOID = range(6)
 
 _Cached = TypeVar("_Cached")
@@ -27,6 +28,7 @@ class History:
 
     def __init__(self, search: Search) -> None:
         self.space, self.seed = search.space, search.seed
+        self.is_training = search.steps is not None
         self.signs = [objective.sign for objective in search.objectives] or [1.0]
         self.is_choice = np.array([isinstance(p, Choice) for p in self.space.parameters.values()], dtype=bool)
         self.sizes = np.array([float(p.size) for p in self.space.parameters.values()])
@@ -36,6 +38,7 @@ class History:
         self._option_units = np.concatenate([[], *((np.arange(count) + 0.5) / count for count in counts)])
         self.ranking: list[tuple[int, float, int]] = []  # standing and row of each result in today's space
         self.rows: dict[bytes, list[int]] = {}  # by `key`
+        self.has_forecasts = False
         self.revisions = 0  # how often a setting that had a result has got another
         self.touched: list[int] = []  # grows by a row whenever that row changes
         self._search, self._read, self._count = search, 0, 0
@@ -46,6 +49,7 @@ class History:
                 [
                     ("point", float, (len(self.space),)),
                     ("loss", float, (len(self.signs),)),
+                    ("spread", float),
                     ("amount", float),
                     ("violation", float),
                     ("seconds", float),
@@ -66,6 +70,7 @@ class History:
 
     points = property(lambda self: self._column("point"))
     losses = property(lambda self: self._column("loss"), doc="To be minimised; NaN where there is no result.")
+    spreads = property(lambda self: self._column("spread"), doc="Of a forecast loss; 0 for a measured one.")
     tiers = property(lambda self: self._column("tier"))
     amounts = property(lambda self: self._column("amount"))
     violations = property(lambda self: self._column("violation"))
@@ -113,11 +118,16 @@ class History:
 
     def _write(self, trial: Trial, point: Any, inside: bool) -> None:
         tier, losses = _judge(trial, self.signs)
-        amount = trial.violation if tier == INFEASIBLE else losses[0] if tier < INFEASIBLE else 0.0
+        spread = 0.0
+        if tier == STOPPED and len(losses) == 1 and trial.forecast is not None and trial.forecast_spread:
+            tier, spread, self.has_forecasts = COMPLETE, min(trial.forecast_spread, 1e150), True
+        # A forecast outranks a result only by more than its doubt.
+        amount = trial.violation if tier == INFEASIBLE else losses[0] + spread if tier < INFEASIBLE else 0.0
         row, seconds = trial.number, trial.seconds or math.nan
         self._table[row] = (
             point,
             losses,
+            spread,
             amount,
             trial.violation,
             seconds,
@@ -173,20 +183,18 @@ def _key(point: list[float]) -> bytes:
 
 def _judge(trial: Trial, signs: list[float]) -> tuple[int, list[float]]:
     unknown = [math.nan] * len(signs)
-    if trial.state in (State.RUNNING, State.PAUSED):
+    is_cut_short = trial.state in (State.STOPPED, State.PAUSED)
+    if trial.state == State.RUNNING or (trial.state == State.PAUSED and not trial.values):
         return PENDING, unknown
     if trial.state == State.INTERRUPTED:
         return VOID, unknown
     if trial.state in (State.DIVERGED, State.FAILED):
         return FAILED, unknown
     values = trial.values
-    if trial.state == State.STOPPED and trial.forecast is not None:
+    if is_cut_short and trial.forecast is not None:
         values = (trial.forecast, *values[1:])
     if len(values) != len(signs) or not all(map(math.isfinite, (*values, trial.violation))):
         return FAILED, unknown
     # Clipped so that models can square them.
     losses = [min(max(sign * value, -1e150), 1e150) for sign, value in zip(signs, values, strict=True)]
-    return (
-        INFEASIBLE if trial.violation > 0 else STOPPED if trial.state == State.STOPPED else COMPLETE,
-        losses,
-    )
+    return INFEASIBLE if trial.violation > 0 else STOPPED if is_cut_short else COMPLETE, losses

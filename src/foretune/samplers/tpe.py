@@ -46,6 +46,11 @@ class TPE(Loop):
         start = max(len(history) - _MEMORY, 0)
         # Running trials count among the rest, which keeps parallel workers apart.
         rest = (history.tiers[start:] != VOID).astype(np.float32)
+        if history.has_forecasts:
+            # A forecast counts among the rest by its chance of being worse than the good trials.
+            doubted = np.flatnonzero(history.spreads[start:])
+            lags = history.losses[start + doubted, 0] - history.losses[good[-1], 0]
+            rest[doubted] = 1 / (1 + np.exp(-1.7 * (lags / history.spreads[start + doubted]).clip(-9, 9)))
         rest[kernels.good[kernels.good >= start] - start] = 0
         while True:
             points = kernels.draw(self.candidates, rng)

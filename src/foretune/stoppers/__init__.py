@@ -20,12 +20,16 @@ _KINDS: dict[str, type[Stopper] | None] = {
 }
 
 
-def make_stopper(stopper: str | Stopper | None) -> Stopper | None:
-    """The stopper of that name, or the object itself. None stops nothing."""
+def make_stopper(stopper: str | Stopper | None, **more: type[Stopper]) -> Stopper | None:
+    """The stopper of that name, or the object itself. None stops nothing.
+
+    `more` names stoppers from the layers above, which this one may not import.
+    """
     if isinstance(stopper, str):
-        if stopper not in _KINDS:
-            raise UnknownNameError(f"there is no stopper {stopper!r}; choose from {', '.join(_KINDS)}")
-        kind = _KINDS[stopper]
+        kinds = _KINDS | more
+        if stopper not in kinds:
+            raise UnknownNameError(f"there is no stopper {stopper!r}; choose from {', '.join(kinds)}")
+        kind = kinds[stopper]
         return None if kind is None else kind()
     if stopper is not None and (isinstance(stopper, type) or not hasattr(stopper, "reason_to_stop")):
         raise UsageError(f"stopper= takes a name or an object such as ft.stoppers.ASHA(), not {stopper!r}")

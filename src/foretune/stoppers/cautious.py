@@ -1,4 +1,4 @@
-"""The default stopper: it ends a run only when the most hopeful outlook for it still loses."""
+"""A stopper with no forecaster: it ends a run only when the most hopeful outlook for it still loses."""
 
 from dataclasses import dataclass, field
 
@@ -47,7 +47,7 @@ class Cautious:
         if len(rivals) < _LEADERS:
             return None
 
-        hope = track.losses[start:] - _DEVIATIONS * _noise(track)  # (reports, objectives)
+        hope = track.losses[start:] - _DEVIATIONS * track.noise()  # (reports, objectives)
         finals = np.array([other.losses[-1] for other in rivals])[:, None]  # (rivals, 1, objectives)
         if not beats(finals[:_LEADERS], hope).all():
             return None
@@ -76,13 +76,6 @@ def _strongest(others: list[Track], track: Track) -> list[Track]:
     leads = (track.losses[-1] - finals) / np.maximum(np.ptp(finals, axis=0), 1e-12)
     leads[:, (leads == 0).all(axis=0)] = np.inf  # an objective on which all tie says nothing
     return [others[index] for index in np.argsort(-leads.min(axis=1), kind="stable")[:_WITNESSES]]
-
-
-def _noise(track: Track) -> Floats:
-    """The deviation of a report. Second differences of white noise have a median size of 1.65 deviations."""
-    recent = track.losses[-max(12, len(track.steps) // 4) :]
-    sizes = np.sort(np.abs(recent[2:] - 2 * recent[1:-1] + recent[:-2]), axis=0)
-    return (sizes[len(sizes) // 2] + sizes[(len(sizes) - 1) // 2]) / 2 / 1.65
 
 
 def _pace(track: Track) -> Floats:

@@ -14,6 +14,7 @@ from foretune.records.trial import Objective, Search, State, Trial
 
 _POOL = 64
 _RECENT = 3
+_ENDED = (State.COMPLETE, State.STOPPED, State.PAUSED)
 
 
 def require(stopper: object, name: str, least: float, *, optional: bool = False) -> None:
@@ -60,6 +61,18 @@ class Track:
     def covers(self, first: float, last: float) -> bool:
         return self.steps[0] <= first and last <= self.steps[-1]
 
+    def is_whole(self, search: Search) -> bool:
+        """Whether the run has a curve that reaches about as far as the study's runs should."""
+        return len(self.steps) > 1 and bool(self.steps[-1] >= 0.8 * (search.steps or 0) - 1)
+
+    def noise(self) -> Floats:
+        """A report's deviation. Second differences of white noise have a median size of 1.65 deviations."""
+        recent = self.losses[-max(12, len(self.steps) // 4) :]
+        sizes = np.sort(np.abs(recent[2:] - 2 * recent[1:-1] + recent[:-2]), axis=0)
+        if not len(sizes):
+            return np.zeros(self.losses.shape[1])
+        return (sizes[len(sizes) // 2] + sizes[(len(sizes) - 1) // 2]) / 2 / 1.65
+
     def at(self, steps: Floats | float) -> Floats:
         """Interpolated, so that runs that report at different steps are compared at equal progress."""
         return np.array([np.interp(steps, self.steps, column) for column in self.losses.T]).T
@@ -82,7 +95,7 @@ class Peers:
         if search.changes is not self._changes:
             self._changes, self._seen = search.changes, 0
             self.running: set[int] = set()
-            self.ended: dict[int, Trial] = {}  # complete or stopped, oldest first
+            self.ended: dict[int, Trial] = {}  # complete, stopped or paused, oldest first
             self.leaders: dict[int, Track] = {}  # the best complete runs of full length, within the limits
             self.passed: dict[int, float] = {}  # for a stopper's own notes on running trials
             self._smoothed: dict[int, Track | None] = {}
@@ -98,12 +111,10 @@ class Peers:
             notes.pop(number, None)
         if trial.state is State.RUNNING:
             self.running.add(number)
-        elif (
-            trial.state in (State.COMPLETE, State.STOPPED) and not trial.violation and trial.origin != "rerun"
-        ):
+        elif trial.state in _ENDED and not trial.violation and trial.origin != "rerun":
             self.ended[number] = trial
             track = Track.of(trial, search.objectives) if trial.state is State.COMPLETE else None
-            if track and len(track.steps) > 1 and track.steps[-1] >= 0.8 * (search.steps or 0) - 1:
+            if track and track.is_whole(search):
                 self.leaders[number] = track
                 if len(self.leaders) > _POOL:
                     finals = np.array([leader.losses[-1] for leader in self.leaders.values()])

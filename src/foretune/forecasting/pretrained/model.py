@@ -12,6 +12,7 @@ from torch import Tensor
 
 from foretune.forecasting import files
 from foretune.forecasting.fitting import Progress
+from foretune.forecasting.pretrained.features import TOKENS
 from foretune.forecasting.pretrained.network import Network, Outlook, Size
 from foretune.forecasting.pretrained.questions import Inquiry, inquire
 from foretune.records.curve import Curve, Floats
@@ -59,17 +60,21 @@ class PretrainedForecaster:
         context: Sequence[Curve] = (),
         samples: int = 1000,
         seed: int = 0,
+        last: int = TOKENS,
     ) -> Paths:
-        """Paths of up to 32 points. A plan for a curve with no rate is read relative to its first value."""
+        """Paths of up to 32 points, or only their `last` ones, which are drawn sooner.
+
+        A plan for a curve with no rate is read relative to its first value.
+        """
         inquiry = inquire(curve, metric, until, [plan], maximize, context)
-        outlook, count = self.network(inquiry.question.tokens), len(inquiry.steps)
+        outlook, count = self.network(inquiry.question.tokens), min(len(inquiry.steps), last)
         residuals = self.network.residuals(
             outlook.state[0, -count:], samples, torch.Generator().manual_seed(seed)
         )
         values = self._placed(inquiry, outlook, residuals[None])[0]
         # The network saw means of dense measurements; the paths are of single ones.
         values += np.random.default_rng(seed).choice(inquiry.scatter, values.shape)
-        return Paths(inquiry.steps, inquiry.scale.backward(values))
+        return Paths(inquiry.steps[-count:], inquiry.scale.backward(values))
 
     @torch.inference_mode()
     def differences(

@@ -9,12 +9,12 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from foretune.records.curve import Floats
+from foretune.samplers.gaussian.belief import BLACK_BOX
 from foretune.samplers.gaussian.kernel import Embedded, Kernel, axis_basis
-from foretune.samplers.gaussian.warp import box_cox, excess, standardise
+from foretune.samplers.gaussian.warp import box_cox, doubts, excess, standardise
 
 _JITTER = 1e-8
 _BOUND = 5.0  # prior deviations
-_BOWL = 0.2
 _EVALUATIONS = 35
 _ROTATABLE = 5  # with more inputs than this, a search is too short to learn directions across the axes
 
@@ -29,11 +29,17 @@ class Hyperparameters:
     def targets(self, values: Floats) -> Floats:
         return standardise(values) if self.warp is None else box_cox(excess(values), *self.warp).values
 
+    def doubts(self, values: Floats, spreads: Floats) -> Floats:
+        """The variances of the targets of values that are known only to within `spreads`."""
+        return (
+            spreads**2 / (values.var() or 1.0) if self.warp is None else doubts(values, spreads, *self.warp)
+        )
+
     def mean(self, points: Embedded) -> Floats:
         return self.bowl * (points.norms - self.kernel.trace)
 
 
-def _whitener(covariance: Floats, noise: float) -> Floats | None:
+def _whitener(covariance: Floats, noise: Floats | float) -> Floats | None:
     """The inverse of the Cholesky factor of `covariance` plus noise. `covariance` is used up."""
     covariance.flat[:: len(covariance) + 1] += noise
     factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
@@ -41,17 +47,23 @@ def _whitener(covariance: Floats, noise: float) -> Floats | None:
 
 
 class Posterior:
-    """The process given `targets` (points, columns). Each column is another outcome at the same inputs."""
+    """The process given `targets` (points, columns). Each column is another outcome at the same inputs.
 
-    def __init__(self, hyper: Hyperparameters, inputs: Floats, targets: Floats) -> None:
+    `doubts` are variances that each point has besides the noise.
+    """
+
+    def __init__(
+        self, hyper: Hyperparameters, inputs: Floats, targets: Floats, doubts: Floats | None = None
+    ) -> None:
         self.hyper, self.targets = hyper, targets
+        self._doubts = np.zeros(len(inputs)) if doubts is None else doubts
         self.known = hyper.kernel.embed(inputs, axis_basis(inputs))
-        noise = hyper.noise
+        noise = hyper.noise + self._doubts
         while (whitener := _whitener(hyper.kernel.covariance(self.known, self.known), noise)) is None:
             noise *= 10
         self._whitener = whitener
         self._weights = whitener.T @ (whitener @ (targets - hyper.mean(self.known)[:, None]))
-        self.fitted = targets - noise * self._weights  # the mean at the known inputs
+        self.fitted = targets - noise[:, None] * self._weights  # the mean at the known inputs
 
     def _project(self, inputs: Floats, basis: Floats | None) -> tuple[Embedded, Floats, Floats]:
         points = self.hyper.kernel.embed(inputs, axis_basis(inputs) if basis is None else basis)
@@ -74,20 +86,34 @@ class Posterior:
     def given(self, inputs: Floats, targets: Floats) -> "Posterior":
         """The posterior after further observations, which may have more columns."""
         earlier = np.broadcast_to(self.targets, (len(self.targets), targets.shape[1]))
-        return Posterior(self.hyper, np.vstack([self.known.inputs, inputs]), np.vstack([earlier, targets]))
+        doubts = np.append(self._doubts, np.zeros(len(inputs)))
+        return Posterior(
+            self.hyper, np.vstack([self.known.inputs, inputs]), np.vstack([earlier, targets]), doubts
+        )
 
 
 class Evidence:
     """The posterior density of the hyperparameters, over coordinates in which their prior is standard normal.
 
     Inputs should have unit scale. `owners` gives each the parameter whose relevance it shares. With `losses`,
-    the values are warped and expected to form a bowl; otherwise they are only standardised.
+    the values are warped and expected to form a bowl; otherwise they are only standardised. `spreads` are the
+    deviations of values that are forecasts. The other arguments are as in `Belief`.
     """
 
     def __init__(
-        self, inputs: Floats, owners: NDArray[np.intp], values: Floats, *, losses: bool = True
+        self,
+        inputs: Floats,
+        owners: NDArray[np.intp],
+        values: Floats,
+        *,
+        losses: bool = True,
+        spreads: Floats | None = None,
+        noise: tuple[float, float] = BLACK_BOX.noise,
+        offset: tuple[float, float] = BLACK_BOX.offset,
+        bowl: float = BLACK_BOX.bowl,
     ) -> None:
         self._inputs, self._basis, self._owners, self._losses = inputs, axis_basis(inputs), owners, losses
+        self._bowl = bowl
         self._values = excess(values) if losses else standardise(values)
         self._parameters = parameters = int(owners.max()) + 1
         width = inputs.shape[1]
@@ -98,14 +124,18 @@ class Evidence:
         priors = [
             (0.5 - log_size / 4, 0.7),  # log reach
             *((mean, 2.0) for mean in (-1.0, -0.5, -0.5, -2.0, -4.0, -1.0 - log_size)),  # log variances
-            (-7.0, 3.0),  # log noise
+            noise,  # log noise
             (0.1, 0.6),  # warp power
-            (-3.0, 1.0),  # log warp offset
+            offset,  # log warp offset
             *[(0.0, 1.1)] * parameters,  # log relevance
             *[(0.0, 0.5)] * (width * self._rank),  # directions
         ]
         self._means, self._deviations = np.array(priors).T
         self.size = len(priors)
+        # Under the prior's warp, so that they stay the same throughout the fit.
+        self._doubts = (
+            0.0 if spreads is None else self.hyperparameters(np.zeros(self.size)).doubts(values, spreads)
+        )
 
     def hyperparameters(self, position: Floats) -> Hyperparameters:
         theta = self._means + self._deviations * position
@@ -113,7 +143,7 @@ class Evidence:
         directions = theta[len(scales) :].reshape(len(self._owners), self._rank)
         kernel = Kernel(scales[10:][self._owners], directions, scales[0], scales[1:7])
         if self._losses:
-            return Hyperparameters(kernel, scales[7] + _JITTER, _BOWL, (theta[8], theta[9]))
+            return Hyperparameters(kernel, scales[7] + _JITTER, self._bowl, (theta[8], theta[9]))
         return Hyperparameters(kernel, scales[7] + _JITTER, 0.0, None)
 
     def energy(self, position: Floats, gradient: bool = True) -> tuple[float, Floats]:
@@ -121,7 +151,7 @@ class Evidence:
         hyper = self.hyperparameters(position)
         points = hyper.kernel.embed(self._inputs, self._basis)
         parts = hyper.kernel.parts(points, points)
-        whitener = _whitener(parts[0], hyper.noise)
+        whitener = _whitener(parts[0], hyper.noise + self._doubts)
         if whitener is None:
             return 1e10, position
         warped = box_cox(self._values, *hyper.warp) if hyper.warp else None

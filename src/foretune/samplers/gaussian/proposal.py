@@ -9,13 +9,13 @@ from threadpoolctl import ThreadpoolController
 
 from foretune.records.curve import Floats
 from foretune.samplers.gaussian.ascent import candidates, ranked
+from foretune.samplers.gaussian.belief import BLACK_BOX, TRAINING
 from foretune.samplers.gaussian.frame import Frame
 from foretune.samplers.gaussian.scoring import Scoring, View
 from foretune.samplers.hazard import is_wary, safe_box
 from foretune.samplers.history import FAILED, PENDING, History, Rows
 from foretune.samplers.loop import opening
 
-_OPENING_SPREAD = 0.55
 _AWAY, _ANYWHERE, _NEAR = range(3)
 _CROWD = 0.03  # a radius, as a share of each range
 _LONGEST_STAGE = 32
@@ -36,21 +36,23 @@ def propose_points(history: History, rng: np.random.Generator, effort: Effort) -
     # Trials from an older space still teach the model, unless they lie far outside today's.
     rows = np.flatnonzero((history.tiers <= FAILED) & ~(np.abs(history.points - 0.5) > 1).any(axis=1))
     startup = effort.startup or min(len(history.space) + 2, 8)
+    belief = TRAINING if history.is_training else BLACK_BOX
     if len(rows) >= startup:
         settled = rows[_stage(len(rows), effort.growth) - 1] + 1
         rows = np.append(_thinned(history, rows[rows < settled], effort.memory), rows[rows >= settled])
-        view = View("whole", history, Frame(history), rows, settled, effort.samples)
+        view = View("whole", history, Frame(history), rows, settled, effort.samples, belief)
         if view.is_informative():
             # These matrices are small: threads would slow them, and compete with training for the cores.
             with _THREADS.limit(limits=1, user_api="blas"):
                 return _step(view, rng, effort)
-    return opening(history, startup, rng, _OPENING_SPREAD)
+    return opening(history, startup, rng, belief.opening)
 
 
 def _step(view: View, rng: np.random.Generator, effort: Effort) -> Floats:
     """Trials take three turns: away from the others if they crowd the best, anywhere, and near the best."""
     history = view.history
-    turn = len(history) % 3 if len(history.signs) == 1 and not history.is_choice.all() else _ANYWHERE
+    takes_turns = view.belief.refines and len(history.signs) == 1 and not history.is_choice.all()
+    turn = len(history) % 3 if takes_turns else _ANYWHERE
     scoring = Scoring(view, rng, effort.per_second)
     leaders = history.points[scoring.leaders[:5]]
     box = safe_box(history) if is_wary(history) else np.repeat([[0.0], [1.0]], len(history.space), axis=1)
@@ -99,7 +101,7 @@ def _surroundings(view: View, best: int, metric: Floats) -> tuple[View, Floats]:
     reach = np.sqrt(squares[: active + 4].mean(axis=0))
     radius = np.maximum(0.4 * (reach + reach[numbers].mean()) + 1e-9, 1.01 / history.sizes)
     radius[history.is_choice | np.isnan(point)] = 1
-    near = View("near", history, frame, np.sort(np.append(others, best)), len(history), 1)
+    near = View("near", history, frame, np.sort(np.append(others, best)), len(history), 1, view.belief)
     return near, np.array([centre - radius, centre + radius])
 
 

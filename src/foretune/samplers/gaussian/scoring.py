@@ -15,6 +15,7 @@ from foretune.samplers.gaussian.acquisition import (
     log_mean,
     non_dominated,
 )
+from foretune.samplers.gaussian.belief import Belief
 from foretune.samplers.gaussian.frame import Frame
 from foretune.samplers.gaussian.kernel import axis_basis
 from foretune.samplers.gaussian.process import Evidence, Posterior
@@ -23,6 +24,7 @@ from foretune.samplers.history import COMPLETE, FAILED, INFEASIBLE, PENDING, STO
 Term = Callable[[Floats, Floats], Floats]
 
 _FANTASIES = 16
+_UNSHARED = 0.5  # of a forecast's spread: the rest is common to like runs, and cancels in comparing them
 _MOST_PENDING = 64
 
 
@@ -36,6 +38,7 @@ class View:
     rows: Rows
     settled: int
     samples: int
+    belief: Belief
 
     def regress(
         self, what: str, rows: Rows, values: Callable[[Rows], Floats], losses: bool = False
@@ -44,18 +47,35 @@ class View:
         early = rows[rows < self.settled]
         early = early if len(early) > 1 else rows
         inputs, known = self.frame(self.history.points[early]), values(early)
+        spreads = _UNSHARED * self.history.spreads
+        is_doubted = losses and bool(spreads[rows].any())
 
         def fit() -> list:
             rng = np.random.default_rng([self.history.seed, len(early), 5])
-            return Evidence(inputs, self.frame.owners, known, losses=losses).fit(
-                rng, self.samples if losses else 1
+            evidence = Evidence(
+                inputs,
+                self.frame.owners,
+                known,
+                losses=losses,
+                spreads=spreads[early] if is_doubted else None,
+                noise=self.belief.noise,
+                offset=self.belief.offset,
+                bowl=self.belief.bowl,
             )
+            return evidence.fit(rng, self.samples if losses else 1)
 
-        hypers = self.history.cached(
-            (self.name, what), fit, (inputs.tobytes(), known.tobytes(), self.samples)
-        )
+        version = inputs.tobytes(), known.tobytes(), spreads[early].tobytes(), self.samples
+        hypers = self.history.cached((self.name, what), fit, version)
         inputs, known = self.frame(self.history.points[rows]), values(rows)
-        return [Posterior(hyper, inputs, hyper.targets(known)[:, None]) for hyper in hypers]
+        return [
+            Posterior(
+                hyper,
+                inputs,
+                hyper.targets(known)[:, None],
+                hyper.doubts(known, spreads[rows]) if is_doubted else None,
+            )
+            for hyper in hypers
+        ]
 
     @property
     def measured(self) -> Rows:
@@ -70,7 +90,7 @@ class Scoring:
 
     def __init__(self, view: View, rng: np.random.Generator, per_second: bool) -> None:
         history = self._history = view.history
-        self._frame, self._rng = view.frame, rng
+        self._frame, self._rng, self._face = view.frame, rng, view.belief.face
         self._wide = ~history.is_choice & (history.sizes > 3)
         tiers = history.tiers
         self._pending = view.frame(
@@ -101,7 +121,7 @@ class Scoring:
             self._factors.append(Speed(cost, np.log(history.seconds[timed]).std()))
 
     def _losses(self, rows: Rows, objective: int = 0) -> Floats:
-        """A stopped trial is taken at its last value, but never as better than the best complete one."""
+        """A stopped trial with no spread is never taken as better than the best complete one."""
         losses, tiers = self._history.losses[rows, objective], self._history.tiers[rows]
         floor = losses[tiers == COMPLETE].min() if (tiers == COMPLETE).any() else -math.inf
         return np.where(tiers == STOPPED, np.maximum(losses, floor), losses)
@@ -161,9 +181,9 @@ class Scoring:
         basis = axis_basis(inputs)
         gain = log_mean(np.array([term(inputs, basis) for term in gains]).T)
         # A model is least sure at the faces of the cube, and would spend its trials there. This costs a
-        # factor of e for each face, which a real slope towards one soon outweighs.
+        # factor for each face, which a real slope towards one soon outweighs.
         outwardness = (2 * points[:, self._wide] - 1) ** 2
-        gain -= np.fmax(outwardness * outwardness, 0).sum(axis=1)
+        gain -= self._face * np.fmax(outwardness * outwardness, 0).sum(axis=1)
         return sum((factor(inputs, basis) for factor in self._factors), gain)
 
     def integrated(self, points: Floats) -> Floats:

@@ -49,5 +49,14 @@ def box_cox(gaps: Floats, power: float, log_offset: float) -> Warped:
     )
 
 
+def doubts(losses: Floats, spreads: Floats, power: float, log_offset: float) -> Floats:
+    """Variances after the warp, from where it takes a deviation above and below each loss."""
+    gaps, count = excess(losses), len(losses)
+    unit = np.max(gaps / np.maximum(losses - losses.min(), 1e-150)) or 1 / (spreads.max() or 1.0)
+    moved = np.concatenate([gaps, gaps + unit * spreads, gaps - unit * spreads]).clip(0, 1e30)
+    there, above, below = box_cox(moved, power, log_offset).values.reshape(3, count)
+    return np.minimum((above - below) / 2 / (there.std() + 1e-9), 1e3) ** 2
+
+
 def standardise(values: Floats) -> Floats:
     return (values - values.mean()) / (values.std() or 1.0)

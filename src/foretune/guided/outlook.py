@@ -1,0 +1,80 @@
+"""An outlook: the law of one run's final value, and its chance of beating others."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from foretune.records.curve import Floats
+
+if TYPE_CHECKING:
+    from foretune.forecasting.pretrained.tracks import Scale
+
+_FREEDOM = 5  # of Student's law: real runs take off late far more often than a Gaussian allows
+_DECILE = float(stdtrit(_FREEDOM, 0.9))
+_LEAST_WIDTH = 1e-9
+_HOPE = 0.8  # among the siblings of a search, the forecaster's hopeful side measures too wide
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """Student's law with a width of its own on each side, on a scale where lower is better."""
+
+    scale: "Scale"
+    centre: float
+    below: float
+    above: float
+
+    @classmethod
+    def of(cls, scale: "Scale", finals: Floats) -> "Outlook | None":
+        """From sampled final values, or None if nearly all diverge. A run that may diverge may still win."""
+        placed = scale.forward(finals)
+        placed = placed[np.isfinite(placed)]
+        if len(placed) < max(len(finals) / 10, 1):
+            return None
+        low, centre, high = np.quantile(placed, [0.1, 0.5, 0.9]).tolist()
+        gaps = _HOPE * (centre - low), high - centre
+        return cls(scale, centre, *(gap / _DECILE + _LEAST_WIDTH for gap in gaps))
+
+    @classmethod
+    def around(cls, scale: "Scale", centre: float, width: float) -> "Outlook":
+        return cls(scale, centre, width + _LEAST_WIDTH, width + _LEAST_WIDTH)
+
+    @property
+    def median(self) -> float:
+        return float(self.scale.backward(np.array(self.centre)))
+
+    @property
+    def spread(self) -> float:
+        """A deviation, in the metric's units."""
+        low, high = self.scale.backward(np.array([self.centre - self.below, self.centre + self.above]))
+        return float(abs(high - low) / 2)
+
+    @property
+    def width(self) -> float:
+        return (self.below + self.above) / 2
+
+    def surprise(self, values: Floats | float) -> Floats:
+        """How many widths the values lie from the centre: below zero if better, NaN if off the scale."""
+        gaps = self.scale.forward(np.asarray(values, dtype=np.float64)) - self.centre
+        return gaps / np.where(gaps < 0, self.below, self.above)
+
+    def adjusted(self, shift: float, widening: float) -> "Outlook":
+        """Moved by `shift` widths, and widened."""
+        centre = self.centre + shift * (self.below if shift < 0 else self.above)
+        return Outlook(self.scale, centre, self.below * widening, self.above * widening)
+
+
+def chance_to_win(outlooks: Sequence[Outlook], bars: Floats) -> float:
+    """The chance of beating, on some objective, the hardest of the rivals `bars` (rivals, objectives).
+
+    With one objective that is the chance of being best, and with more a bound on that of joining the front.
+    """
+    losing = math.prod(
+        stdtr(_FREEDOM, -np.nan_to_num(outlook.surprise(column), nan=math.inf))
+        for outlook, column in zip(outlooks, bars.T, strict=True)
+    )
+    return float(1 - np.max(losing))
