@@ -75,6 +75,24 @@ def seen(log: Log, reporting: Reporting, tick: int) -> Floats:
 
 
 @np.errstate(all="ignore")
+def spent(log: Log, reporting: Reporting) -> Floats:
+    """(runs, ticks): whether the held-out metric, from here on and at the end, is worse than it is now.
+
+    It is NaN before the first report, and where the level will yet move.
+    """
+    ticks = np.array(moments.ticks(int(log.traits[0])))
+    made = np.ceil(ticks * BINS / log.traits[0]).astype(int) - 1  # reports before each tick
+    values = np.where(reporting.aim[:, None] == 1, error_rate(log.reports[..., 1]), log.reports[..., 0])
+    values = np.nan_to_num(np.log(values), nan=50, posinf=50)
+    later = np.stack([np.minimum(values[:, count:].mean(1), values[:, -1]) for count in made], 1)
+    chances = 0.5 + 0.5 * np.tanh((later - values[:, np.maximum(made - 1, 0)] - 0.01) / 0.01)
+    moves = np.abs(log.levels[:, :-1] - log.levels[:, -1:]) > 0.15
+    steady = ~np.logical_or.accumulate(moves[:, ::-1], 1)[:, ::-1]
+    reported = reporting.held_out.cumsum(1)[:, np.maximum(made - 1, 0)] * (made > 0) > 0
+    return np.where(steady & reported, chances, np.nan)
+
+
+@np.errstate(all="ignore")
 def results(log: Log) -> Floats:
     """(aims, members): the logarithm of each final result, with divergence far above the rest."""
     val_loss, accuracy, train_loss, _ = log.finals.T

@@ -14,6 +14,7 @@ from pretraining.pilot import examples
 from pretraining.pilot.flight import Log
 
 MOVES = np.linspace(-2, 2, 21)  # at which a forecast is scored, in decades
+PLAIN_FEATURES = 40  # the last ones, on the run and its reports
 TICKS = len(moments.ticks(10**6))
 
 
@@ -23,6 +24,10 @@ class Examples:
     regrets: Tensor  # (runs, TICKS, MOVES)
     weights: Tensor  # (runs, TICKS)
     best: Tensor  # (runs, TICKS): the move to the best peak
+    spent: Tensor  # (runs, TICKS): whether the held-out metric has passed its best, or NaN if that is unknown
+
+    def __getitem__(self, rows: Tensor) -> "Examples":
+        return Examples(*(column[rows] for column in vars(self).values()))
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
@@ -50,7 +55,8 @@ def examples_of(log: Log, rng: np.random.Generator | None) -> Examples:
     time = np.array(moments.ticks(int(log.traits[0]))) / log.traits[0]
     weights = own * (1.1 - time) * np.interp(best, [-1.5, -0.7, 1.5, 2.5], [0.1, 1, 1, 0.3])
     columns = [np.where(np.isfinite(features), features, 0), np.array(targets), weights, best]
-    kept = weights.sum(1) > 2
+    columns.append(np.where(own, examples.spent(log, reporting), np.nan))
+    kept = weights.sum(1) > 1
     padded = [np.pad(c[kept], [(0, 0), (0, TICKS - ticks), (0, 0)][: c.ndim]) for c in columns]
     return Examples(*(torch.from_numpy(column).float() for column in padded))
 
@@ -61,20 +67,20 @@ class Network(nn.Module):
     def __init__(self, features: int, width: int, memory: int) -> None:
         super().__init__()
         self.read, self.recur = nn.Linear(features, width), nn.GRU(width, memory, batch_first=True)
-        self.answer = nn.Linear(memory + width, 1 + 4 * len(REGRETS))
-        self.shortcut = nn.Linear(features, 1 + 4 * len(REGRETS))
+        self.answer = nn.Linear(memory + width, 2 + 4 * len(REGRETS))
+        self.shortcut = nn.Linear(features, 2 + 4 * len(REGRETS))
         nn.init.zeros_(self.shortcut.weight)
         nn.init.constant_(self.shortcut.bias[1:], -1.3)
 
-    def forward(self, inputs: Tensor, moves: Tensor) -> Tensor:
-        """The log chance (runs, ticks, REGRETS, moves) that the regret is below each."""
+    def forward(self, inputs: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
+        """The chance (runs, ticks, REGRETS, moves) that the regret is below each, and the logit of `spent`."""
         hidden = self.read(inputs).relu()
         outputs = self.answer(torch.cat([self.recur(hidden)[0], hidden], -1)) + self.shortcut(inputs)
-        below, above, *spreads = functional.softplus(outputs[..., 1:, None]).chunk(4, -2)
+        below, above, *spreads = functional.softplus(outputs[..., 2:, None]).chunk(4, -2)
         offsets = moves - outputs[..., :1, None]
         sides = offsets + below.cumsum(-2), above.cumsum(-2) - offsets
         low, high = (side / (spread + LEAST_SPREAD) for side, spread in zip(sides, spreads, strict=True))
-        return low.sigmoid() * high.sigmoid()
+        return low.sigmoid() * high.sigmoid(), outputs[..., 1]
 
     def layers(self) -> dict[str, Tensor]:
         names = {f"recur.{part}_{side}_l0": f"{name}.{part}" for part in ("weight", "bias")
@@ -95,11 +101,17 @@ def standard(features: Tensor, known: dict[str, Tensor]) -> Tensor:
     return (features.clamp(known["least"], known["most"]) - known["centre"]) / known["scale"]
 
 
-def surprise(network: Network, inputs: Tensor, regrets: Tensor, weights: Tensor) -> Tensor:
-    chances = network(inputs, torch.from_numpy(MOVES).float()).clamp(1e-4, 1 - 1e-4)
-    below = 1 / (1 + (regrets[..., None, :] / torch.from_numpy(REGRETS).float()[:, None]) ** 3)
+def surprise(network: Network, inputs: Tensor, data: Examples) -> tuple[Tensor, Tensor]:
+    """The cross-entropy of the regrets, and of `spent`."""
+    chances, logits = network(inputs, torch.from_numpy(MOVES).float())
+    chances = chances.clamp(1e-4, 1 - 1e-4)
+    below = 1 / (1 + (data.regrets[..., None, :] / torch.from_numpy(REGRETS).float()[:, None]) ** 3)
     losses = -(below * chances.log() + (1 - below) * (1 - chances).log())
-    return (losses.mean((-1, -2)) * weights).sum() / weights.sum()
+    known = ~data.spent.isnan() & (data.weights > 0)
+    return (
+        (losses.mean((-1, -2)) * data.weights).sum() / data.weights.sum(),
+        functional.binary_cross_entropy_with_logits(logits[known], data.spent[known]),
+    )
 
 
 def train(
@@ -109,19 +121,24 @@ def train(
     updates: int = 1200,
     width: int = 48,
     memory: int = 24,
-    noise: float = 0.3,
+    noise: float = 0.5,
+    plain_noise: float = 0.2,
     decay: float = 0.3,
 ) -> Network:
     torch.manual_seed(seed)
     network = Network(data.features.shape[-1], width, memory)
     optimizer = torch.optim.AdamW(network.parameters(), 5e-3, weight_decay=decay, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: min((k + 1) / 30, 1 - k / updates))
+    spread = torch.full(data.features.shape[-1:], noise)
+    spread[-PLAIN_FEATURES:] = plain_noise
     for rows in torch.randint(len(data.weights), (updates, 48)):
-        inputs = standard(data.features[rows], known)
+        batch = data[rows]
+        inputs = standard(batch.features, known)
         # An offset that lasts a whole run stands for another model, so that no task is known by one input.
-        inputs = inputs + noise * torch.randn(len(rows), 1, inputs.shape[-1])
+        inputs = inputs + spread * torch.randn(len(rows), 1, inputs.shape[-1])
         optimizer.zero_grad()
-        surprise(network, inputs, data.regrets[rows], data.weights[rows]).backward()
+        of_regrets, of_spent = surprise(network, inputs, batch)
+        (of_regrets + 0.15 * of_spent).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimizer.step()
         schedule.step()

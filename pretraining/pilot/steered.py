@@ -1,12 +1,13 @@
 """Members of a population under the planner, as `ft.steer` would run each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from foretune.control.pilot import moments
 from foretune.control.pilot.forecaster import RateForecaster
-from foretune.control.pilot.planner import FIRST_LEVEL, Planner
+from foretune.control.pilot.planner import Heading, Planner
 from foretune.control.pilot.schedule import BOUNDS
 from foretune.records.curve import Floats
 from pretraining.pilot import examples
@@ -20,7 +21,7 @@ def steer_all(
     """Each member starts at its level in `starts`. One with no planner keeps the plain schedule."""
     ticks, reporting = moments.ticks(task.recipe.steps), examples.Reporting.usual(len(starts))
     memories = [forecaster.blank_memory() for _ in starts]
-    limits = tuple(np.log10(BOUNDS))
+    headings = [Heading.first(*np.log10(BOUNDS)) for _ in starts]
 
     def drive(log: Log, tick: int) -> None:
         log.levels[:, tick + 1] = log.levels[:, tick]
@@ -29,11 +30,12 @@ def steer_all(
         ):
             if planner and np.isfinite(features).all():
                 memories[member], outlook = forecaster.step(memories[member], features)
-                level = log.levels[member, tick] - starts[member]
-                choice = planner.choose(outlook, level, ticks[tick] / task.recipe.steps, limits)
-                log.levels[member, tick + 1] = starts[member] + choice.level
+                if ticks[tick] <= task.recipe.interval:  # nothing has been reported
+                    outlook = replace(outlook, spent=0.0)
+                time = ticks[tick] / task.recipe.steps
+                headings[member], _ = planner.choose(outlook, headings[member], time, bool(log.traits[4]))
+                log.levels[member, tick + 1] = starts[member] + headings[member].level
 
+    first = [heading.level if planner else 0 for heading, planner in zip(headings, planners, strict=True)]
     with np.errstate(all="ignore"):
-        return fly(
-            task, starts + FIRST_LEVEL * np.array([each is not None for each in planners]), drive, seed
-        )
+        return fly(task, starts + first, drive, seed)

@@ -67,7 +67,7 @@ class Flight:
     @property
     def best_peak(self) -> float | None:
         """The peak rate that the latest forecast finds best for this task; None if there is no forecast."""
-        return None if self._course.best is None else self._peak * 10**self._course.best
+        return None if self._course.heading.best is None else self._peak * 10**self._course.heading.best
 
     def engage(self, run: Any) -> "Flight | Pilot":
         return self.pilot.engage(run)
@@ -80,10 +80,9 @@ class Flight:
         course, now = self._course, self._binding.clock
         if self._loaded and self._loaded["step"] == now:
             self._restore(self._loaded)
-            course = self._course
         if not course.has_ended and (trouble := self._reports.trouble(curve)):
             course.alarm(now, trouble)
-        level = 0.0 if self._has_lost_its_past() else course.level
+        level = 0.0 if self._has_lost_its_past() else course.heading.level
         if self._planned is None or self._planned[0] != level:
             start = {
                 name: value * 10**level if name == "lr" else value for name, value in setup.start.items()
@@ -101,7 +100,7 @@ class Flight:
         if self._probe and not self._probe.has_begun:
             if now:
                 reason = "the run was resumed without the pilot's state: the base schedule runs at your peak"
-                course.end(now, reason, 0.0)
+                course.end(now, reason)
                 _log.warning(reason)
             self._probe.begin()
         self._find_next_work()
@@ -111,13 +110,13 @@ class Flight:
             self._find_next_work()
         elif self._probe and now >= self._opening:
             self._probe.sample(now)
-            self._shapes[now] = self._binding.rate() / (self._peak * 10**course.level)
+            self._shapes[now] = self._binding.rate() / (self._peak * 10**course.heading.level)
 
     def _after(self) -> None:
         if (now := self._binding.clock) < self._closing or self._probe is None:
             return
         course, shapes, self._shapes = self._course, self._shapes, {}
-        level, self._done = course.level, bisect.bisect_right(self._ticks, now)
+        level, self._done = course.heading.level, bisect.bisect_right(self._ticks, now)
         if (measured := self._probe.measure()) is None:
             course.hold(now, "too few updates were made to judge the rate")
         else:
@@ -130,7 +129,7 @@ class Flight:
             reading = self._reports.read(self._run.curve, now / self._steps)
             course.tick(now, traits, measured, shape, abs(shape - usual) > 0.02 * usual, reading)
         self._find_next_work()
-        if course.level != level:
+        if course.heading.level != level:
             self._run.replan()
 
     def _find_next_work(self) -> None:

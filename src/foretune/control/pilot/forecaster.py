@@ -30,6 +30,7 @@ class Outlook:
     high: Floats
     low_spread: Floats
     high_spread: Floats
+    spent: float  # the chance that the held-out metric will only be worse than it is now
     strangeness: float  # the share of the inputs that lie outside all that training saw
 
     def chances(self, moves: Floats) -> Floats:
@@ -83,11 +84,13 @@ class RateForecaster:
         reset, keep = _sigmoid(new[:, :2] + old[:, :2]).swapaxes(0, 1)
         memory = keep * memory + (1 - keep) * np.tanh(new[:, 2] + reset * old[:, 2])
         outputs = layer("answer", np.c_[memory, hidden]) + layer("shortcut", inputs)
-        sizes = np.logaddexp(0, outputs[:, 1:]).reshape(len(memory), 4, -1).swapaxes(0, 1)
+        sizes = np.logaddexp(0, outputs[:, 2:]).reshape(len(memory), 4, -1).swapaxes(0, 1)
         below, above = sizes[:2].cumsum(-1)
         strange = np.abs(features - known) > 0.25 * tensors["scale"]
+        centre, spent = outputs[:, :1], float(_sigmoid(outputs[:, 1]).mean())
+        low_spread, high_spread = sizes[2:] + LEAST_SPREAD
         return memory, Outlook(
-            outputs[:, :1] - below, outputs[:, :1] + above, *(sizes[2:] + LEAST_SPREAD), float(strange.mean())
+            centre - below, centre + above, low_spread, high_spread, spent, float(strange.mean())
         )
 
 

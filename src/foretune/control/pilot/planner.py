@@ -1,60 +1,80 @@
 """Chooses the next peak rate from a forecast. A level is a peak in decades from the user's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from foretune.control.pilot.forecaster import Outlook
 
-FIRST_LEVEL = -1.0  # so that a rate ten times too high does no harm before the first look
 _LEVELS = np.linspace(-3, 3, 121)
+_FIRST_LEVEL = -1.0  # so that a rate ten times too high does no harm before the first look
+_TIE = 0.02  # expected regrets this close count as equally good
+_WARMED_UP, _LEANING = 0.08, 0.4  # shares of the run: where caution ends, and where the lean is whole
 
 
 @dataclass(frozen=True)
-class Choice:
-    level: float  # for the coming updates
-    goal: float  # where it is heading
-    best: float  # the level with the least expected regret, whatever the bounds
-    reason: str
+class Heading:
+    floor: float
+    ceiling: float
+    level: float = 0.0  # for the coming updates
+    goal: float = 0.0  # the peak that the run is to have, before any lean
+    best: float | None = None  # the peak with the least expected regret, whatever the bounds
+
+    @classmethod
+    def first(cls, floor: float, ceiling: float) -> "Heading":
+        return cls(floor, ceiling, max(_FIRST_LEVEL, floor))
+
+    def cut(self, decades: float, regained: float = 0) -> "Heading":
+        """A cut that later forecasts cannot undo, but for `regained`."""
+        level = max(self.level - decades, self.floor)
+        ceiling = min(level + regained, self.ceiling)
+        return replace(self, ceiling=ceiling, level=level, goal=min(self.goal, level))
 
 
 @dataclass(frozen=True)
 class Planner:
-    trust: float = 0.5  # the user's peak stays while its chance to do well is this share of the best's
+    """The defaults were chosen by real runs of tasks that the forecaster had not seen."""
+
+    trust: float = 0.4  # the user's peak stays while its chance to do well is this share of the best's
     rise: float = 1 / 3  # the most that the level moves at a tick
+    haste: float = 0.55  # or in the warm-up, the share of the way up to the best peak
+    bias: float = 0.0
     fall: float = 0.5
-    inertia: float = 0.12  # a smaller move is not made
-    caution: float = 0.25  # how far under the goal the first rises stay, while the forecast is young
-    settled: float = 0.08  # the share of the run by which that caution has gone
-    lean: float = 0.0
+    inertia: float = 0.1  # a smaller change of goal is not made
+    caution: float = 0.2  # how far under the best peak the first rises stay, while the forecast is young
+    lean: float = 0.2  # a run that is under way bears more than it would have at its start
+    spent: float = 0.5  # the chance of having passed its best, from which the run is wound down
 
-    def choose(self, outlook: Outlook, level: float, time: float, limits: tuple[float, float]) -> Choice:
-        """`time` is the share of the run that is done."""
-        regrets, chances = outlook.regrets(_LEVELS - level), outlook.chances(_LEVELS - level)[:, 1]
-        odds = np.exp((regrets.min() - regrets) / 0.02)
-        best = float(odds @ _LEVELS / odds.sum())
-        forecast = f"the best peak is forecast at {10**best:.2g} times yours"
-        share = chances[len(_LEVELS) // 2] / chances.max()
-        if share >= self.trust:
-            goal, reason = 0.0, f"{forecast}, and yours is about as likely to do well"
-        else:
-            goal, reason = best + self.lean, forecast
-        if not limits[0] <= goal <= limits[1]:
-            goal = min(max(goal, limits[0]), limits[1])
-            reason += f", past the bound of {10**goal:.2g}"
-        elif goal and abs(goal - level) < self.inertia:
-            goal = level
-        safe = (
-            min(goal, best + 0.3 - (0.3 + self.caution) * max(1 - time / self.settled, 0))
-            if time < self.settled
-            else goal
-        )
-        aim = max(safe, min(goal, level))
-        return Choice(self.towards(aim, level), goal, best, reason)
+    def choose(self, outlook: Outlook, heading: Heading, time: float, own_shape: bool) -> tuple[Heading, str]:
+        """The next heading and its reason. `time` is the share of the run that is done."""
+        moves = _LEVELS - heading.level
+        regrets, chances = outlook.regrets(moves), outlook.chances(moves)[:, 1]
+        odds = np.exp((regrets.min() - regrets) / _TIE)
+        best = float(odds @ _LEVELS / odds.sum()) + self.bias
+        if outlook.spent > self.spent:
+            reason = (
+                f"the metric has probably passed its best ({outlook.spent:.0%}), so the run is wound down"
+            )
+            return replace(heading.cut(0.7), best=best), reason
 
-    def towards(self, goal: float, level: float) -> float:
-        return (
-            goal
-            if -self.fall <= goal - level <= self.rise + 1e-9
-            else level + (self.rise if goal > level else -self.fall)
-        )
+        goal, reason = best, f"the best peak is forecast at {10**best:.2g} times yours"
+        # It is harder to leave the user's peak than to come back to it, or the rate would flicker.
+        if chances[len(_LEVELS) // 2] >= chances.max() * self.trust * (1 if heading.goal else 0.7):
+            goal, reason = 0.0, f"{reason}, and yours is about as likely to do well"
+        elif heading.goal and abs(goal - heading.goal) < self.inertia:
+            goal = heading.goal
+        aim = goal + (0 if own_shape else np.interp(time, [_WARMED_UP, _LEANING], [0, self.lean]))
+        rise = self.rise
+        if time < _WARMED_UP:
+            rise = min(max(rise, self.haste * (best - heading.level)), 1)
+            aim = min(aim, max(heading.level, best + np.interp(time, [0, _WARMED_UP], [-self.caution, 0.4])))
+        if not heading.floor <= aim <= heading.ceiling:
+            reason += (
+                f"; the limit is {10 ** (heading.floor if aim < heading.floor else heading.ceiling):.2g}"
+            )
+        return self.towards(replace(heading, goal=goal, best=best), aim, rise), reason
+
+    def towards(self, heading: Heading, aim: float, rise: float) -> Heading:
+        """One tick's move, within the bounds."""
+        least, most = heading.level - self.fall, heading.level + rise + 1e-9
+        return replace(heading, level=float(min(max(aim, least, heading.floor), most, heading.ceiling)))

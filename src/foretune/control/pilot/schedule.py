@@ -16,7 +16,7 @@ from foretune.records.curve import Curve
 from foretune.records.protocols import Plan, Setup
 from foretune.records.trial import Objective
 
-BOUNDS = 1 / 100, 30.0
+BOUNDS = 1 / 300, 30.0
 LARGE_MODEL, LARGE_MODEL_BOUNDS = 2_000_000, (1 / 30, 3.0)  # weights, about 20 times the most that it saw
 
 
