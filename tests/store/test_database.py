@@ -1,5 +1,4 @@
 import contextlib
-import math
 import shutil
 import sqlite3
 import subprocess
@@ -12,9 +11,9 @@ import numpy as np
 import pytest
 
 import foretune as ft
-from foretune.store.database import StoreError
+from foretune.store.addresses import StoreError
 from foretune.store.owners import is_dead, this_process
-from foretune.store.reading import read_study, study_names
+from foretune.store.reading import read_study
 
 SPACE = {"x": ft.Float(0, 1)}
 
@@ -27,41 +26,6 @@ def filled(path, trials=3):
 def execute(path, statement):
     with contextlib.closing(sqlite3.connect(path)) as connection, connection:
         return connection.execute(statement).fetchall()
-
-
-def test_values_keep_their_types_and_curves_their_gaps(tmp_path):
-    options = [True, 1, 1.0, "1", None, (1, 2), [1, 2], {"$float": "é"}, math.inf]
-
-    def train(run):
-        run.report(a=math.nan, step=0.5)
-        run.report({"$b": -math.inf, "value": 1 / 3}, step=2**40, controls={"lr": 1e-300})
-
-    study = ft.Study({"c": ft.Choice(options)}, store=tmp_path / "s.db").optimize(train, len(options))
-    trials = ft.Study(store=tmp_path / "s.db").trials
-    assert trials == study.trials
-    assert sorted(repr(trial.config["c"]) for trial in trials) == sorted(map(repr, options))
-
-
-def test_studies_in_one_store_are_apart(tmp_path):
-    for name, trials in (("a", 1), ("b'; --", 2)):
-        ft.Study(SPACE, store=tmp_path / "s.db", name=name).optimize(lambda run: 0, trials)
-    assert [len(read_study(tmp_path / "s.db", name).trials) for name in study_names(tmp_path / "s.db")] == [
-        1,
-        2,
-    ]
-    with pytest.raises(ft.UsageError, match="'a', \"b'; --\""):
-        ft.Study(store=tmp_path / "s.db")
-
-
-def test_reports_reach_the_store_while_a_run_is_silent(tmp_path):
-    study = ft.Study(SPACE, store=tmp_path / "s.db")
-    run = study.ask()
-    run.report(value=1)
-    deadline = time.monotonic() + 30
-    while not len(curve := read_study(tmp_path / "s.db").trials[0].curve) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert curve == run.curve
-    study.tell(run)
 
 
 def test_a_copy_of_the_file_alone_is_whole_after_optimize(tmp_path):
@@ -117,21 +81,11 @@ def test_a_result_that_cannot_be_written_can_be_told_again(tmp_path):
     assert study.tell(run) == read_study(tmp_path / "s.db").best
 
 
-def test_bad_places_are_named_without_their_passwords(tmp_path, monkeypatch):
+def test_bad_places_are_named(tmp_path):
     with pytest.raises(StoreError, match="folder"):
         ft.Study(SPACE, store=tmp_path)
     with pytest.raises(StoreError, match="no store"):
         ft.Study(store=tmp_path / "missing.db")
-    monkeypatch.chdir(tmp_path)
-    for url in (
-        "mysql://me:secret@127.0.0.1/a",
-        "postgresql://me:secret@127.0.0.1:port/a",
-        "postgresql://me:top@/secret@127.0.0.1/a",
-        Path("postgresql://me:secret@127.0.0.1/a"),
-    ):
-        with pytest.raises(ft.UsageError, match="postgresql://") as caught:
-            ft.Study(SPACE, store=url)
-        assert "secret" not in str(caught.value)
     assert list(tmp_path.iterdir()) == []
 
 

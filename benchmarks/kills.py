@@ -1,0 +1,191 @@
+"""Kills workers and their driver with signal 9 at random moments, and counts what is lost or left behind.
+
+python -m benchmarks.kills
+"""
+
+import argparse
+import contextlib
+import json
+import logging
+import os
+import random
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+
+import foretune as ft
+from benchmarks import harness
+from benchmarks.services import postgresql
+from foretune.executors import trees
+
+STEPS = 4
+TARGETS = {"worker": 5, "keeper": 1, "driver": 2, "driver's process group": 1}
+
+# Each trial leaves the worker's process group twice over, and its result shows any step lost or done twice.
+DRIVER = f"""
+import os, subprocess, sys, time
+import foretune as ft
+from foretune.executors.trees import end_descendants
+
+def train(run):
+    subprocess.run(["sh", "-c", "setsid sleep 600 &"], stdout=subprocess.DEVNULL)
+    total = run.load() or 0
+    for step in range(int(run.step) + 1, {STEPS + 1}):
+        time.sleep(0.01)
+        total += step
+        run.report(value=total + run.config["x"], step=step)
+        run.save(total)
+    end_descendants()
+
+def acknowledge(trial):
+    os.write(1, f"{{trial.number}} {{trial.value!r}}\\n".encode())
+
+study = ft.Study(store=os.environ["STORE"], sampler="random", stopper="none", retries=1000)
+study.optimize(train, int(sys.argv[1]), workers=2, callback=acknowledge)
+"""
+
+
+class Siege:
+    """This process adopts orphans, so whatever outlives a kill is among its descendants."""
+
+    def __init__(self, store: str, folder: Path, seed: int) -> None:
+        self.store, self.folder, self.random = store, folder, random.Random(seed)
+        self.acknowledged: dict[int, float] = {}
+        self.counts = Counter(dict.fromkeys(["lost", "left running", "orphans", "wrong", "errors"], 0))
+        self.bystanders = set(psutil.Process().children(recursive=True))
+        ft.Study({"x": ft.Float(0, 1)}, store=store, steps=STEPS, seed=seed).close()
+
+    def launch(self, trials: int) -> subprocess.Popen:
+        return subprocess.Popen(
+            [sys.executable, "-c", DRIVER, str(trials)],
+            env=os.environ | {"STORE": self.store},
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def note(self, lines: list[bytes]) -> None:
+        self.acknowledged |= {
+            int(number): float(value) for number, value in map(bytes.split, filter(None, lines))
+        }
+
+    def kill_until_the_driver_dies(self, kills: int) -> int:
+        """Returns how many kills that took. One in five falls before the driver has finished any trial."""
+        with self.launch(10**6) as driver:
+            for done in range(1, kills + 1):
+                if self.random.random() < 0.8 and select.select([driver.stdout], [], [], 120)[0]:
+                    self.note(driver.stdout.read(1 << 16).splitlines())
+                    time.sleep(self.random.uniform(0, 0.1))
+                else:
+                    time.sleep(self.random.uniform(0, 0.6))
+                self.counts["errors"] += driver.poll() is not None
+                (target,) = self.random.choices(list(TARGETS), list(TARGETS.values()))
+                if target.startswith("driver") or done == kills or not self.kill_worker(driver, target):
+                    break
+            (os.killpg if "group" in target else os.kill)(driver.pid, signal.SIGKILL)
+            self.counts["kills of the driver"] += 1
+            driver.wait()
+            self.count_orphans(set(psutil.Process().children(recursive=True)) - self.bystanders)
+            self.note(driver.stdout.read().splitlines())
+        return done
+
+    def kill_worker(self, driver: subprocess.Popen, target: str) -> bool:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            children = psutil.Process(driver.pid).children()
+            if keepers := [child for child in children if "LokyProcess" in " ".join(child.cmdline())]:
+                keeper = self.random.choice(keepers)
+                tree = {keeper, *keeper.children(recursive=True)}
+                workers = [child for child in keeper.children() if child.name() == keeper.name()]
+                (workers[0] if workers and target == "worker" else keeper).kill()
+                self.counts["kills of a worker"] += 1
+                self.count_orphans(tree)
+                return True
+        return False
+
+    def count_orphans(self, processes: set[psutil.Process]) -> None:
+        deadline = time.monotonic() + 20
+        while (living := list(filter(trees.is_alive, processes))) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.counts["orphans"] += len(living)
+        for process in living:
+            trees.end_tree(process.pid)
+
+    def inspect(self) -> list[ft.Trial]:
+        with ft.Study(store=self.store, retries=1000) as study:
+            trials = study.trials
+        values = {trial.number: trial.value for trial in trials if trial.state == "complete"}
+        self.counts["lost"] += len(self.acknowledged.items() - values.items())
+        self.counts["left running"] += sum(trial.state == "running" for trial in trials)
+        return trials
+
+    def finish(self) -> None:
+        budget = len(self.inspect()) + 2
+        with self.launch(budget) as driver:
+            self.note(driver.stdout.read().splitlines())
+        self.counts["errors"] += bool(driver.returncode)
+        trials, steps = self.inspect(), list(range(1, STEPS + 1))
+        self.counts["trials"] = len(trials)
+        self.counts["wrong"] = abs(len(trials) - budget) + sum(
+            trial.state != "complete"
+            or trial.value != sum(steps) + trial.config["x"]
+            or trial.curve.steps.tolist() != steps
+            for trial in trials
+        )
+
+
+def besiege(store: str, folder: Path, kills: int, seed: int) -> Counter:
+    siege = Siege(store, folder, seed)
+    while kills:
+        kills -= siege.kill_until_the_driver_dies(kills)
+        siege.inspect()
+    siege.finish()
+    return siege.counts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--store", help="try this new store alone, and print the counts as JSON")
+    options = parser.parse_args()
+    logging.getLogger("foretune").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        if options.store:
+            stores = {"": options.store}
+        else:
+            stores = {
+                "SQLite": f"{name}/runs.db",
+                "PostgreSQL": stack.enter_context(postgresql.serving()).url,
+            }
+        trees.adopt_orphans()  # after the server has started, which is no orphan of a search
+        results = {
+            kind: besiege(store, Path(name), options.kills, options.seed) for kind, store in stores.items()
+        }
+    if options.store:
+        print(json.dumps(results[""]))
+        return
+    names = {
+        "kills of a worker": "Kills of a worker or its keeper",
+        "kills of the driver": "Kills of the driver or its process group",
+        "trials": "Trials",
+        "lost": "Finished trials lost",
+        "left running": "Trials left running",
+        "orphans": "Orphan processes",
+        "wrong": "Trials missing, or with a wrong curve or value",
+        "errors": "Drivers that ended with an error",
+    }
+    rows = [[words, *(counts[key] for counts in results.values())] for key, words in names.items()]
+    harness.write_section("workers.md", "kills", harness.table(["", *results], rows))
+
+
+if __name__ == "__main__":
+    main()
