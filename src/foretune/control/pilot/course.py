@@ -15,6 +15,7 @@ from foretune.records.curve import Floats
 
 Action = Literal["start", "raise", "cut", "hold", "fall back"]
 _STRANGE = 0.1  # the share of the inputs outside their known ranges from which no forecast is trusted
+_UNKNOWN = "the run is unlike those that the pilot learned from"
 _ALARM_CUT = 0.5  # decades
 _UPDATE = moments.NAMES.index("uu")
 
@@ -85,11 +86,12 @@ class Course:
         history = History(ticks, shapes, self._own_shape, levels, seen[:, moving], *reported)
         inputs = features(replace(traits, sizes=traits.sizes[moving]), history)
         self._memory, outlook = self._forecaster.step(self._memory, inputs)
-        if reading.strange or outlook.strangeness > _STRANGE:
-            self._fall_back(step, reading.strange or "the run is unlike those that the pilot learned from")
-            return
         if np.isnan(reading.held_out).all():
             outlook = replace(outlook, spent=0.0)
+        strange = reading.strange or (outlook.strangeness > _STRANGE and _UNKNOWN)
+        if strange and outlook.spent <= self._planner.spent:
+            self._fall_back(step, strange)
+            return
         heading, reason = self._planner.choose(outlook, self.heading, step / traits.steps, self._own_shape)
         self._decide(step, heading, "; ".join([reason, *reading.remarks]))
 

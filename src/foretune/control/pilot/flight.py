@@ -127,7 +127,7 @@ class Flight:
             shape = sum(shapes.values()) / len(shapes)
             usual = self._shape(np.array(list(shapes), dtype=np.float64))["lr"].mean()
             reading = self._reports.read(self._run.curve, now / self._steps)
-            course.tick(now, traits, measured, shape, abs(shape - usual) > 0.02 * usual, reading)
+            course.tick(now, traits, measured, shape, not math.isclose(shape, usual, rel_tol=0.02), reading)
         self._find_next_work()
         if course.heading.level != level:
             self._run.replan()

@@ -90,7 +90,7 @@ class Probe:
         rows = _on_host(torch.cat([*(rows.to(now.device) for rows in window.values()), now]))
         rows = rows.reshape(-1, len(self._sampled), moments.COORDINATES)
         weights, gradients = rows[::2], rows[1::2]
-        if not np.isfinite(gradients.sum()) and np.isfinite(weights.sum()):  # GradScaler skipped some
+        if not np.isfinite(gradients).all() and np.isfinite(weights).all():  # GradScaler skipped some
             made = np.isfinite(gradients).all((1, 2))
             weights, gradients = weights[np.r_[made, True]], gradients[made]
             if len(gradients) < moments.SHORTEST_WINDOW:

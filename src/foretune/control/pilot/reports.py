@@ -15,7 +15,7 @@ _HELD_OUT_LOSS = re.compile(r"(val|valid|validation|eval|dev)\W?_?loss", re.IGNO
 _TRAINING_LOSS = re.compile(r"(train(ing)?\W?_?)?loss", re.IGNORECASE)
 _PATIENCE = 0.25  # of the run, in which a first held-out loss is still expected
 _BLOW_UP = 10  # times the worst early loss
-_FLAT = 4  # equal parts in a row
+_CHANGES = 3  # from one part of the run to the next, before a curve counts as flat or rising
 
 
 @dataclass
@@ -88,13 +88,15 @@ class Reports:
             aim = 2 if held_out is None else int("loss" not in held_out.lower() or self._objective.maximize)
         else:
             aim = 2 if held_out is None and training is not None and time > _PATIENCE else 0
-        aimed = series[aim == 2][~np.isnan(series[aim == 2])]
-        flat = len(aimed) >= _FLAT and aimed.min() == aimed.max()
         if not remarks and np.isnan(series).all():
             remarks.append("no loss has been reported")
-        return Reading(
-            series[0], series[1], aim, remarks, f"{self._names[aim == 2]} is flat" if flat else None
-        )
+        role, strange = int(aim == 2), None
+        changes = np.diff(series[role][~np.isnan(series[role])])
+        if len(changes) >= _CHANGES and not changes.any():
+            strange, series[role] = f"{self._names[role]} is flat", np.full(BINS, np.nan)
+        elif len(changes) >= _CHANGES and changes.min() > 0:
+            strange = f"{self._names[role]} has only got worse"
+        return Reading(series[0], series[1], aim, remarks, strange)
 
     def state(self) -> dict[str, Any]:
         return {name: vars(series) for name, series in self._series.items()}

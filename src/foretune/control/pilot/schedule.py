@@ -76,4 +76,4 @@ class Pilot:
         if not self.advise and "lr" not in run.controls:
             raise UsageError("the pilot has no rate to set: make 'lr' live, as in ft.Float(..., live=True)")
         peak = run.config.get("lr") or nominal_rate(run.binding.optimizer, None, None)[0]
-        return Flight(self, run, peak) if peak else self
+        return Flight(self, run, float(peak)) if peak else self
