@@ -1,4 +1,4 @@
-"""Times population training against a plain PyTorch loop, and the cost of binding an optimiser."""
+"""Times population training against a plain PyTorch loop."""
 
 import time
 from itertools import pairwise
@@ -13,7 +13,6 @@ from benchmarks.harness import interval, machine, table, write_section
 from foretune.tasks import Task
 
 REPEATS = 7
-UPDATES = 5000
 
 
 def seconds(function, *arguments) -> float:
@@ -69,51 +68,12 @@ def population_table() -> str:
     return table(["Training", "Runs a second", "Speed-up (90% interval)", "Worst repeat"], rows)
 
 
-def update_seconds(setup: str) -> float:
-    model = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    model(torch.ones(2)).sum().backward()
-    scheduler = (
-        torch.optim.lr_scheduler.LinearLR(optimizer, total_iters=UPDATES) if "LinearLR" in setup else None
-    )
-    if "steer" in setup:
-        ft.steer(optimizer, steps=UPDATES, scheduler=scheduler)
-    elif "bind" in setup:
-        config = {"lr": 1e-3, "weight_decay": 1e-4, "momentum": 0.9, "dropout": 0.1}
-        ft.Run(config, live=list(config), steps=UPDATES).bind(optimizer, model)
-
-    def updates() -> None:
-        for _ in range(UPDATES):
-            optimizer.step()
-            if scheduler:
-                scheduler.step()
-
-    return seconds(updates) / UPDATES
-
-
-def binding_table() -> str:
-    setups = [
-        "bare",
-        "PyTorch's `LinearLR`",
-        "`steer`",
-        "`steer` with `LinearLR`",
-        "`bind` with four controls",
-    ]
-    times = 1e6 * np.array([[update_seconds(setup) for setup in setups] for _ in range(REPEATS)])
-    rows = [
-        [setup, "{:.1f} ({:.1f} to {:.1f})".format(*interval(column - times[:, 0], np.median))]
-        for setup, column in zip(setups[1:], times[:, 1:].T, strict=True)
-    ]
-    return table(["Setup", "Microseconds added to an update (90% interval)"], rows)
-
-
 def main() -> None:
     torch.set_num_threads(1)
     method = (
         f"\n\nCPU time on one thread, {REPEATS} paired repeats; {machine()}, PyTorch {torch.__version__}."
     )
     write_section("tasks.md", "population", population_table() + method)
-    write_section("steering.md", "overhead", binding_table() + method)
 
 
 if __name__ == "__main__":

@@ -213,9 +213,11 @@ class Run:
 
     def _follow(self) -> None:
         course, binding = self._course, self.binding
-        if binding is not None and binding.planner.plan is not course.plan:
+        if binding is None:
+            return
+        binding.resume_interval(self.curve.last_step)
+        if binding.planner.plan is not course.plan:
             binding.planner.next_decision = getattr(course.active, "next_decision", None)
-            binding.resume_interval(self.curve.last_step)
             binding.follow(course.plan, course.shape(self.steps))
 
     def note_failure(self, cause: str) -> str:

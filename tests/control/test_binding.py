@@ -474,6 +474,59 @@ def test_overflow_flags_stay_on_their_device_until_the_report():
         assert train(each, [0.0]).item() == -4  # the report has set the plan back by the skipped updates
 
 
+@pytest.mark.filterwarnings("ignore:something besides foretune")
+@pytest.mark.parametrize("seed", range(12))
+def test_the_short_lane_does_what_the_long_way_does(seed, few_objects):
+    def train(**closure):  # with any argument, an update takes the long way
+        dice, model, optimizer = np.random.default_rng(seed), nn.Dropout(), sgd(0.1, 0.03, weight_decay=0.1)
+        knots = np.sort(dice.integers(90, size=4)).repeat(2)
+        steps = {name: np.roll(dice.random(4).repeat(2), 1) for name in ("dropout", "weight_decay")}
+        table = Table(knots, lr=dice.random(8), **steps)
+        scheduler = shapes.StepLR(optimizer, 7) if seed % 3 == 1 else None
+        binding, seen = bound(optimizer, table, model, scheduler, lr=0.2, dropout=0.1, weight_decay=0.1), []
+        binding.watch(after=lambda: binding.clock == 50 and seen.append("woken"))
+        binding.idle_until(50)
+        for k in range(100):
+            group, event = optimizer.param_groups[0], dice.integers(40)
+            if seed % 3 == 2 or event == 0:
+                group["lr"] = group["lr"] * 0.5 if event == 0 else 0.1 / (1 + k / 77)
+            if event == 1:
+                group["weight_decay"] = 0.7
+            elif event == 2:
+                optimizer.load_state_dict(optimizer.state_dict())
+            elif event == 3:
+                seen.append(binding.applied())
+            elif event == 4:
+                optimizer.add_param_group({"params": [torch.zeros(1)]})
+                scheduler = None
+            optimizer.step(**closure)
+            scheduler and scheduler.step()
+            seen.append([model.p, [(each["lr"], each["weight_decay"]) for each in optimizer.param_groups]])
+            if k == 60:
+                binding.unwatch()
+        return [*seen, binding.applied(), binding.step]
+
+    assert train() == train(closure=None)
+
+
+@pytest.mark.filterwarnings("error:something besides foretune")
+def test_a_distributed_checkpoint_is_no_update():
+    from torch.distributed.checkpoint import state_dict as states
+
+    def start(step):
+        model = nn.Linear(1, 1, bias=False).double().requires_grad_()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=1e-12)
+        return model, optimizer, bound(optimizer, step=step, lr=0.037)
+
+    with torch.no_grad():
+        model, optimizer, _ = start(0)
+        rates(optimizer, steps=17)
+        state = copy.deepcopy(states.get_optimizer_state_dict(model, optimizer))
+        model, resumed, binding = start(17)
+        states.set_optimizer_state_dict(model, resumed, state)
+        assert (rates(resumed, steps=5).tolist(), binding.step) == (rates(optimizer, steps=5).tolist(), 22)
+
+
 def test_a_compiled_step_follows_the_plan_without_compiling_again():
     graphs = []
     optimizer = sgd(torch.tensor(0.1, dtype=torch.float64))

@@ -79,12 +79,20 @@ def test_launched_ranks_share_each_trial_and_outlive_one_that_fails(launched):
 def test_steered_ranks_follow_rank_0_whatever_they_would_decide(launched):
     first, second = seen_by_ranks(launched)
     assert first["steered"] == second["steered"]
-    _, erratic, first_fails, second_fails = (np.array(result["used"]) for result in first["steered"])
+    erratic, first_fails, second_fails = (np.array(result["used"]) for result in first["steered"])
     factors = np.repeat([1, 1 / 6, 1 / 10], 4)
     assert erratic == pytest.approx(np.stack([linear(0.1) * factors, 0.1 * factors], 1))
     assert first_fails[:, 0] == pytest.approx(linear(0.1))
     assert second_fails.tolist() == erratic.tolist()
     assert first["diverged"] == second["diverged"] == [[4, "val_loss is nan at step 4"]]
+
+
+def test_the_shipped_policy_steers_all_ranks_alike_and_resumes(launched):
+    first, second = (seen["piloted"] for seen in seen_by_ranks(launched))
+    (used, errors, decisions), resumed = first
+    assert first == second
+    assert (resumed, errors, len(used)) == ([used, errors, decisions], [], 70)
+    assert decisions > 1
 
 
 def test_ranks_that_disagree_are_told(launched):

@@ -129,7 +129,7 @@ def test_a_run_that_diverges_is_stopped():
     assert (run.step < STEPS, study.tell(run).state) == (True, "diverged")
 
 
-@pytest.mark.parametrize(("policy", "shape"), [(None, None), (Reactive(), None), (Reactive(), exponential)])
+@pytest.mark.parametrize(("policy", "shape"), [(Reactive(), None), (Reactive(), exponential)])
 def test_lightnings_own_checkpoint_resumes_with_the_same_rates(policy, shape, tmp_path):
     from lightning.pytorch.callbacks import ModelCheckpoint
 
@@ -139,6 +139,31 @@ def test_lightnings_own_checkpoint_resumes_with_the_same_rates(policy, shape, tm
         fit(ft.LightningCallback(policy=policy), shape=shape, resume=tmp_path / "step=8.ckpt")[0]
         == expected[8:]
     )
+
+
+def test_the_shipped_policy_decides_as_in_a_plain_loop_and_resumes(tmp_path):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    callback, keeper = ft.LightningCallback(), ModelCheckpoint(tmp_path, "{step}", every_n_epochs=10)
+    expected, module = fit(callback, more=[keeper], max_steps=100, check_val_every_n_epoch=5)
+    resumed, _ = fit(
+        ft.LightningCallback(), resume=keeper.best_model_path, max_steps=100, check_val_every_n_epoch=5
+    )
+    assert (resumed, callback.run.errors) == (expected[80:], [])
+
+    plain = type(module)()
+    optimizer = plain.configure_optimizers()
+    run, reports = ft.steer(optimizer, steps=100), list(callback.run.curve)
+    for inputs, labels in [*DATA] * 25:
+        optimizer.zero_grad()
+        (nn.functional.mse_loss(plain.net(inputs), labels) + plain.gauge).backward()
+        optimizer.step()
+        plain.gauge.data.zero_()
+        for point in reports:
+            if point.step == run.step:
+                run.report(point.metrics)
+    assert run.decisions == callback.run.decisions
+    assert len(run.decisions) > 1
 
 
 class PausesOnce:

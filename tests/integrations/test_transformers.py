@@ -72,13 +72,15 @@ def test_a_trial_sets_every_control_and_spares_the_norms(tmp_path):
 @pytest.mark.parametrize("policy", [None, Reactive()])
 def test_the_trainers_own_checkpoint_resumes_with_the_same_rates(policy, tmp_path):
     options = {"save_strategy": "steps", "save_steps": 4, "lr_scheduler_type": "cosine", "warmup_steps": 2}
-    callback = ft.TransformersCallback(policy=policy)
+    options |= {} if policy else {"max_steps": 100, "save_steps": 80, "eval_steps": 20, "logging_steps": 10}
+    callback, step = ft.TransformersCallback(policy=policy), options["save_steps"]
     expected, _ = train(callback, tmp_path, **options)
     assert callback.run.errors == []
+    assert policy or len(callback.run.decisions) > 1
     resumed, _ = train(
-        ft.TransformersCallback(policy=policy), tmp_path, str(tmp_path / "checkpoint-4"), **options
+        ft.TransformersCallback(policy=policy), tmp_path, str(tmp_path / f"checkpoint-{step}"), **options
     )
-    assert resumed == expected[4:]
+    assert resumed == expected[step:]
 
 
 class PausesOnce:

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from foretune.control.bound_clock import Clock
 from foretune.control.bound_plan import Planner
-from foretune.control.bound_rate import BoundRate, RateCells, nominal_rate
+from foretune.control.bound_rate import BoundRate, WatchedRate
 from foretune.control.bound_schedulers import unwrapped
 from foretune.control.bound_values import Dropouts, GroupValue, Target, locate
 from foretune.errors import UsageError
@@ -70,25 +70,29 @@ class Binding:
         controls = self._in_groups | self._in_model
         self._readers: dict[str, Callable[[], Any]] = {name: value.read for name, value in controls.items()}
         self._rate = None
+        self._recorded: BoundRate | WatchedRate | None = None
         if "lr" in configured and "lr" not in self._in_model:
-            self._rate = BoundRate(optimizer, configured["lr"], scheduler)
-            self._readers["lr"] = self._rate.read
+            self._recorded = self._rate = BoundRate(optimizer, configured["lr"], scheduler)
         elif "lr" not in configured and all(group.get("lr") is not None for group in optimizer.param_groups):
-            cells, index = RateCells(optimizer), nominal_rate(optimizer, None, scheduler)[1]
-            self._readers["lr"] = lambda: cells.peek(index)
+            self._recorded = WatchedRate(optimizer, scheduler)
+        if self._recorded:
+            self._readers["lr"] = self._recorded.read
         dropouts = [name for name, control in self._in_model.items() if isinstance(control, Dropouts)]
         self.planner = Planner(list(configured), list(self._in_groups), dropouts, steps, step)
 
         self._in_force: dict[str, float] = {}  # in the model
-        self._last_moving: list[float] = []  # the latest rates that were not all zero
-        self._updating, self.begun = False, False
+        self._updating, self.begun, self._unsettled = False, False, True
         self._cells: list[Any] = []  # the groups' rates, while a state is loaded
         self._before: list[Watcher] = []
         self._after: list[Watcher] = []
+        self._wake: float = 0  # the watchers have nothing to do before this update
+        self._lane_rates: list[float] = []
+        self._lane_cells: list[tuple[dict[str, Any], str, Any]] = []
+        self._lane_rate: float | None = None  # of the update under way, if it takes the lane
         self._adopt(note, bound=False)
         self._hooks = [
-            optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)),
-            optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)),
+            optimizer.register_step_pre_hook(self._before_any),
+            optimizer.register_step_post_hook(self._after_any),
             optimizer.register_state_dict_post_hook(self._save_state),
             optimizer.register_load_state_dict_pre_hook(self._before_load),
             optimizer.register_load_state_dict_post_hook(self._after_load),
@@ -123,6 +127,11 @@ class Binding:
         """Call `before` when an update's gradients and controls are in place, and `after` once it counts."""
         self._before += [before] if before else []
         self._after += [after] if after else []
+        self.idle_until(0)
+
+    def idle_until(self, clock: float) -> None:
+        """The watchers need not be called while `self.clock` is below `clock`."""
+        self._wake, self.planner.lane = clock, range(0)
 
     def unwatch(self) -> None:
         self._before, self._after = [], []
@@ -162,10 +171,7 @@ class Binding:
             rate.notice_writes()
             if (value := planned(now, "flat lr" if rate.user_shaped else "lr")) is not None:
                 rate.write(value)
-            if any(rate.shown):
-                self._last_moving = rate.shown
-            elif self._steps is not None and now >= self._steps and self._last_moving:
-                rate.show(self._last_moving + rate.shown[len(self._last_moving) :])
+            rate.hold_last_moving(self._steps is not None and now >= self._steps)
         for name, control in self._in_groups.items():
             if (value := planned(now, name)) is not None:
                 control.write(value)
@@ -186,15 +192,58 @@ class Binding:
                 control.write(planned)
                 self._in_force[name] = planned
 
+    def _before_any(self, optimizer: Optimizer, arguments: tuple, options: dict) -> Any:
+        """Most updates differ from the last in the rate alone, and take a short lane.
+
+        A training step leaves the caches cold, so each call and object that is spared here counts.
+        """
+        if torch.compiler.is_dynamo_compiling() or options or len(arguments) > 1:
+            return self._before_update(optimizer, arguments, options)
+        now, lane = self._clock.now, self.planner.lane
+        if now in lane:
+            for holder, key, value in self._lane_cells:
+                if holder[key] is not value:
+                    break
+            else:
+                self._lane_rate = self._recorded.advance(self._lane_rates[now - lane.start])  # type: ignore[union-attr]
+                if self._lane_rate is not None:
+                    self._updating = True
+                    return None
+        return self._before_update(optimizer, arguments, options)
+
+    def _after_any(self, optimizer: Optimizer, arguments: tuple, options: dict) -> None:
+        if torch.compiler.is_dynamo_compiling() or self._lane_rate is None or hasattr(optimizer, "found_inf"):
+            return self._after_update(optimizer, not options)
+        clock = self._clock
+        clock.rates.append(self._lane_rate)
+        clock.now += 1
+        self._lane_rate, self._updating = None, False
+        return self._rate.rest() if self._rate and self._rate.by_hand else None
+
+    def _open_lane(self) -> None:
+        now, planner, rate = self._clock.now, self.planner, self._rate
+        stop, rates = planner.steady(now, "flat lr" if rate and rate.user_shaped else "lr")
+        # The update before a change sets the model's controls, and calls the watchers.
+        stop = int(min(stop, self._wake if self._before or self._after else stop)) - 1
+        if stop > now and self._recorded and (rates or not rate):
+            cells = [cell for each in (self._in_groups | self._in_model).values() for cell in each.cells()]
+            self._lane_cells = [(holder, key, holder[key]) for holder, key in cells]
+            planner.lane, self._lane_rates = range(now, stop), rates or [0.0] * (stop - now)
+
+    @torch.compiler.disable
     def _before_update(self, _: Optimizer, arguments: tuple, options: dict) -> tuple[tuple, dict] | None:
         closure = options.get("closure") or (arguments[1] if len(arguments) > 1 else None)
         if getattr(closure, "_foretune", False):  # a subclass's step() calls its parent's
             return None
-        if not self.begun:
-            self.begun = True
+        if options == {"closure": None} and _only_makes_state(self.optimizer):
+            return None
+        if self._unsettled:  # what ranks were sent while states were loaded may be out of date
+            self.begun, self._unsettled = True, False
+            self.planner.expire()
             if self._rate:
                 self._rate.begin()
-        repeated, self._updating = self._updating, True
+        repeated, self._updating, self._lane_rate = self._updating, True, None
+        self.planner.lane = range(0)
         self._set_optimizer()
         if not callable(closure):
             if self._before and not repeated:
@@ -231,10 +280,11 @@ class Binding:
         self._set_optimizer()
         self._call(self._before)
 
-    def _after_update(self, optimizer: Optimizer, *_: Any) -> None:
+    @torch.compiler.disable
+    def _after_update(self, optimizer: Optimizer, plain: bool) -> None:
         if not self._updating:  # a subclass's step() that calls its parent's runs the hooks twice
             return
-        self._updating = False
+        self._updating, self._lane_rate = False, None
         used = [read() for read in self._readers.values()]
         if self._rate and self._rate.user_shaped:
             self._rate.rest()
@@ -243,6 +293,8 @@ class Binding:
                 self._call(self._after)
             if self._in_model:
                 self._set_model()
+            if plain and type(used[-1] if used else None) is float and not self.planner.lane:
+                self._open_lane()
 
     def _call(self, watchers: list[Watcher]) -> None:
         try:
@@ -256,10 +308,11 @@ class Binding:
 
     def _save_state(self, _: Optimizer, state: dict[str, Any]) -> None:
         """Saved groups hold scaled values, so the ratios and own rates go with them, as plain text."""
+        self.planner.lane = range(0)  # saving may notice a new writer of the rate
         note = {
             "version": _STATE_VERSION,
             "controls": {name: control.state() for name, control in self._stateful().items()},
-            "last_moving": self._last_moving,
+            "last_moving": self._rate.last_moving if self._rate else [],
             "owner": self.owner,
             "names": list(self._readers),
             "clock": self._clock.state(),
@@ -287,6 +340,7 @@ class Binding:
             self.passenger.restore(note["passenger"])
         if self.on_load:
             self.on_load()
+        self._unsettled = True
         self.planner.expire()
         self._set_between_updates()
         self._set_model()
@@ -296,12 +350,17 @@ class Binding:
         self._loaded = {} if self.begun else note
         if not note:
             return
-        self._last_moving = note["last_moving"]
         if self._rate and "lr" in note["controls"]:
+            self._rate.last_moving = note["last_moving"]
             self._rate.restore(note["controls"]["lr"], bound)
         for name, control in self._in_groups.items():
             if name in note["controls"] and not bound:  # once bound, the current ratios win
                 control.restore(note["controls"][name])
+
+
+def _only_makes_state(optimizer: Optimizer) -> bool:
+    """`torch.distributed.checkpoint` gives a new optimiser its state by a step at a rate of zero."""
+    return not optimizer.state and not any(group.get("lr", 1) for group in optimizer.param_groups)
 
 
 def unbind(optimizer: Optimizer) -> None:

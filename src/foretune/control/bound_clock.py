@@ -15,6 +15,10 @@ class Clock:
 
     def __init__(self, now: int) -> None:
         self.now = now
+        self.rates: list[
+            float
+        ] = []  # of updates not yet summed, whose other controls are those of the last tick
+        self._last: list[Any] = []
         self._ahead = 0  # by skipped updates whose flags have been read
         self._first: list[Any] = []
         self._sums: list[Any] = []  # of deviations from the first value, so a constant's mean is exact
@@ -22,22 +26,33 @@ class Clock:
         self._skipped: list[Any] = []  # on the device: their number, then their part of each sum
 
     def tick(self, used: list[Any], overflow: Tensor | None) -> bool:
-        """Count an update that used these controls, unless it is known to have been skipped."""
+        """Count an update that used these controls, the rate last, unless it is known to be skipped."""
         if overflow is not None and overflow.is_cpu and overflow:  # host memory: there is nothing to wait for
             return False
+        self._add_rates()
+        self._add(used)
+        self._last = used
+        if overflow is not None and not overflow.is_cpu:
+            flag = overflow.clamp(max=1)  # it is a sum over devices
+            parts = [flag, *(flag * (value - first) for value, first in zip(used, self._first, strict=True))]
+            self._skipped = list(map(torch.add, self._skipped, parts)) if self._skipped else parts
+        self.now += 1
+        return True
+
+    def _add(self, used: list[Any]) -> None:
         if self._updates:
             sums, first = self._sums, self._first
             for index, value in enumerate(used):
                 sums[index] += value - first[index]
         else:
             self._first, self._sums = used, [0.0] * len(used)
-        if overflow is not None and not overflow.is_cpu:
-            flag = overflow.clamp(max=1)  # it is a sum over devices
-            parts = [flag, *(flag * (value - first) for value, first in zip(used, self._first, strict=True))]
-            self._skipped = list(map(torch.add, self._skipped, parts)) if self._skipped else parts
         self._updates += 1
-        self.now += 1
-        return True
+
+    def _add_rates(self) -> None:
+        others = self._last[:-1]
+        for rate in self.rates:
+            self._add([*others, rate])
+        self.rates.clear()
 
     def done(self) -> int:
         """The updates that took place. Asking does not move the plan."""
@@ -51,6 +66,7 @@ class Clock:
     def means(self) -> list[float]:
         """The mean of each control over the updates since the last call; empty if there were none."""
         self.set(self.done())
+        self._add_rates()
         updates, self._updates = self._updates, 0
         pairs = zip(self._first, self._sums, strict=True)
         return [float(first + total / updates) for first, total in pairs] if updates else []
@@ -61,6 +77,7 @@ class Clock:
 
     def state(self) -> list[Any]:
         done = self.done()
+        self._add_rates()
         return [done, self._ahead, self._updates, list(map(float, self._first)), list(map(float, self._sums))]
 
     def restore(self, state: list[Any]) -> None:

@@ -1,5 +1,6 @@
 """Evaluates a plan for many updates at a time, and checks that its controls can be applied."""
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,6 +51,7 @@ class Planner:
         self.plan: Plan | None = None
         self._chunk: dict[str, list[float]] = {}
         self._start = self._stop = 0
+        self.lane = range(0)  # updates that the binding has found to differ in nothing but the rate
         self._followed_at, self._look_ahead = now, 0
 
     def follow(self, plan: Plan, base: Schedule | None, now: int) -> None:
@@ -61,6 +63,15 @@ class Planner:
 
     def expire(self) -> None:
         self._start = self._stop = 0
+        self.lane = range(0)
+
+    def steady(self, now: int, name: str) -> tuple[int, list[float] | None]:
+        """The next update after `now - 1` at which a control but the rate changes, and `name` up to there."""
+        if not self._start < now < self._stop:
+            return now, None
+        changes, index, values = self._chunk["changes"], now - self._start, self._chunk.get(name)
+        stop = int(changes[bisect.bisect_left(changes, index)])
+        return self._start + stop, values and values[index:stop]
 
     def at(self, now: int, name: str) -> float | None:
         if not self._start <= now < self._stop:
@@ -101,6 +112,8 @@ class Planner:
                 raise OutOfRangeError(
                     f"the schedule must keep {name!r} {self._limits[name][1]}, not {wrong:g}"
                 )
+        moves = [np.flatnonzero(np.diff(values)) + 1 for name, values in chunk.items() if name != "lr"]
+        chunk["changes"] = np.sort(np.concatenate([*moves, [length]]))
         if "lr" in chunk:
             shape = (
                 self.base.plan(Curve(), Setup({"lr": 1.0}, self._steps))(updates)["lr"] if self.base else 1

@@ -8,6 +8,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import astuple
+from operator import is_
 from typing import Any
 
 from torch import Tensor
@@ -50,10 +51,21 @@ class RateCells:
         groups = enumerate(self._optimizer.param_groups)
         return [rate if type(rate := group["lr"]) is float else self.read(index) for index, group in groups]
 
-    def peek(self, index: int) -> float | Tensor:
-        """As `read`, but a tensor's value stays on its device."""
-        cell = self._optimizer.param_groups[index]["lr"]
+
+class WatchedRate:
+    """A rate that is not live, and is only recorded."""
+
+    def __init__(self, optimizer: Optimizer, scheduler: Any) -> None:
+        self._optimizer, self._reference = optimizer, nominal_rate(optimizer, None, scheduler)[1]
+
+    def read(self) -> float | Tensor:
+        """A tensor's value stays on its device."""
+        cell = self._optimizer.param_groups[self._reference]["lr"]
         return cell.detach().clone() if isinstance(cell, Tensor) else cell
+
+    def advance(self, _: float) -> float | None:
+        rate = self._optimizer.param_groups[self._reference]["lr"]
+        return rate if type(rate) is float else None
 
 
 class BoundRate:
@@ -68,6 +80,7 @@ class BoundRate:
         self.own = self._cells.read_all()
         self.shown = list(self.own)  # what foretune last left in the groups
         self.user_shaped = bool(declared)
+        self.last_moving: list[float] = []  # the latest rates that were not all zero
         self._scale = 1.0
         self._schedulers: list[Any] = []
         self._hand = HandWrites()
@@ -84,6 +97,11 @@ class BoundRate:
             self.nominal, self.own = 1.0, [1.0] * len(self.own)
         if self._schedulers:
             self._announce()
+
+    @property
+    def by_hand(self) -> bool:
+        """Whether an update must be followed by `rest`."""
+        return self._hand.seen or self._hand.opaque or self._driving
 
     def notice_writes(self) -> None:
         """Take any rate that someone else has written as that group's own."""
@@ -115,12 +133,52 @@ class BoundRate:
         # In this order, a group at the nominal rate gets the planned one to the last bit.
         self.show([planned * (own / nominal) for own in self.own])
 
+    def advance(self, planned: float) -> float | None:
+        """`notice_writes`, `write` and `read` in one, where nothing unusual has happened; else None."""
+        groups, shown, own, nominal = self._optimizer.param_groups, self.shown, self.own, self.nominal
+        if len(groups) != len(shown) or not (planned and own[self._reference]):
+            return None
+        if not self._searched and "initial_lr" in groups[0]:
+            return None
+        rates, reference = [], self._reference
+        for index, group in enumerate(groups):
+            if group["lr"] is not shown[index]:
+                written = groups[reference]["lr"]
+                if not (self._hand.seen and type(written) is float):
+                    return None
+                was, mine = shown[reference], own[reference]
+                if not (was == mine if written == was else self._hand.goes_on(written, was, mine)):
+                    return None
+                self._replace_own(groups)
+                break
+        for index, group in enumerate(groups):
+            group["lr"] = rate = planned * (own[index] / nominal)
+            rates.append(rate)
+        self._scale = planned / nominal
+        self.shown = self.last_moving = rates
+        return rates[reference]
+
+    def _replace_own(self, groups: list[dict[str, Any]]) -> None:
+        for index, group in enumerate(groups):
+            if group["lr"] != self.shown[index]:
+                self.own[index] = group["lr"]
+
+    def hold_last_moving(self, past_the_end: bool) -> None:
+        if any(self.shown):
+            self.last_moving = self.shown
+        elif past_the_end and self.last_moving:
+            self.show(self.last_moving + self.shown[len(self.last_moving) :])
+
     def rest(self) -> None:
         """Leave in the groups what the user's code should find there between updates."""
         if self._driving or self._hand.opaque or (self._saved_position is not None and not self._schedulers):
             self.show(list(self.own))
         elif self._hand.seen and self.shown != self.own:
-            self.show([rate * MARK for rate in self.shown])
+            marked = []
+            for group, rate in zip(self._optimizer.param_groups, self.shown, strict=False):
+                group["lr"] = rate = rate * MARK
+                marked.append(rate)
+            self.shown = marked
 
     def read(self) -> float:
         return self._cells.read(self._reference)
@@ -167,31 +225,37 @@ class BoundRate:
         if self._cells.read_all() == self.shown:
             self.show(list(self.own))
 
-    def _drive(self, step: Callable[[], Any]) -> Any:
+    def drive(self, step: Callable[..., Any], arguments: tuple, options: dict) -> Any:
         """A scheduler works with the own rates, as plain numbers. Then the groups show the applied ones."""
         if self._driving:  # one scheduler inside another
-            return step()
-        self.notice_writes()
-        groups = self._optimizer.param_groups
+            return step(*arguments, **options)
+        groups, shown = self._optimizer.param_groups, self.shown
         cells = [group["lr"] for group in groups]
-        for group, own in zip(groups, self.own, strict=True):
-            group["lr"] = own
+        if len(cells) != len(shown) or not all(map(is_, cells, shown)):
+            self.notice_writes()
+        self.shown = own = self.own
+        for index, group in enumerate(groups):
+            group["lr"] = own[index]
         self._driving = True
-        self.shown = self.own
         try:
-            return step()
+            return step(*arguments, **options)
         finally:
             self._driving = False
-            self.own = [float(group["lr"]) for group in groups]
-            for group, cell in zip(groups, cells, strict=False):
-                group["lr"] = cell
-            self.show([own * self._scale for own in self.own])
-            self.rest()
+            self.own, self.shown = own, shown = [], []
+            for index, group in enumerate(groups):
+                own.append(rate := float(group["lr"]))
+                group["lr"] = rate = rate * self._scale
+                shown.append(rate)
+                if type(cells[index]) is not float:
+                    group["lr"] = cells[index]
+                    self._cells.write(index, rate)
+            if self._hand.seen or self._hand.opaque:
+                self.rest()
 
     def _adopt(self, found: list[Any]) -> None:
         self._schedulers += found
         for each in found:
-            schedulers.take_over(each, self._drive)
+            schedulers.take_over(each, self)
 
     def _search(self) -> bool:
         """Adopt the schedulers that were not declared, and say whether there are any."""
@@ -245,7 +309,8 @@ class BoundRate:
         ):  # it has applied that
             self.own = [each * self._configured / self.nominal for each in self.own]
             self.nominal = self._configured
-        if self._search():  # the writer is a scheduler that leaves no marks, or a second one
+        # It may be a second scheduler, or one that leaves no marks. The search takes tens of milliseconds.
+        if (self._schedulers or (self._begun and written < shown)) and self._search():
             self._hand = HandWrites()
         return kind
 

@@ -5,7 +5,7 @@ import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.optim import Optimizer
@@ -13,13 +13,16 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from foretune.errors import UsageError
 
-Driver = Callable[[Callable[[], Any]], Any]
-"""Calls a scheduler's step, with the groups holding the rates that it expects to find."""
+
+class Driver(Protocol):
+    def drive(self, step: Callable[..., Any], arguments: tuple, options: dict) -> Any:
+        """Call a scheduler's step, with the groups holding the rates that it expects to find."""
+
 
 _STEPS = ("step", "step_update")  # the second is timm's
 _WRAPPED = ("optimizer", "base_optimizer")  # Lightning's, Accelerate's and Lookahead; SAM
 # By id, since a scheduler may define equality, and nothing may join its attributes: they are its state.
-_DRIVERS: dict[int, "weakref.WeakMethod[Driver]"] = {}
+_DRIVERS: dict[int, "weakref.ref[Driver]"] = {}
 
 
 def unwrapped(optimizer: Any) -> Any:
@@ -78,7 +81,7 @@ def take_over(scheduler: Any, driver: Driver) -> None:
         scheduler.__class__ = _driven(type(scheduler))  # type: ignore[arg-type]
     except TypeError:  # a built-in type: its writes count as written by hand
         return
-    _DRIVERS[id(scheduler)] = weakref.WeakMethod(driver)
+    _DRIVERS[id(scheduler)] = weakref.ref(driver)
 
 
 def give_back(scheduler: Any) -> None:
@@ -92,13 +95,18 @@ def _driven(kind: type) -> type:
     """A subclass that differs in its steps alone, and is copied and pickled as `kind` itself."""
 
     def through_driver(name: str) -> Callable[..., Any]:
-        @torch.compiler.disable
-        def step(self: Any, *arguments: Any, **options: Any) -> Any:
-            call = functools.partial(getattr(kind, name), self, *arguments, **options)
-            driver = _DRIVERS[id(self)]() if id(self) in _DRIVERS else None
-            return driver(call) if driver else call()
+        original = getattr(kind, name)
 
-        return functools.wraps(getattr(kind, name))(step)
+        @functools.wraps(original)
+        def step(*arguments: Any, **options: Any) -> Any:
+            if torch.compiler.is_dynamo_compiling():
+                return uncompiled(*arguments, **options)
+            known = _DRIVERS.get(id(arguments[0]))
+            driver = known and known()
+            return driver.drive(original, arguments, options) if driver else original(*arguments, **options)
+
+        uncompiled = torch.compiler.disable(step)
+        return step
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
         return copyreg._reconstructor, (kind, object, None), self.__getstate__()  # type: ignore[attr-defined]

@@ -16,6 +16,9 @@ from foretune.errors import UsageError
 Target = str | Sequence[str] | Callable[[float], object]
 """Patterns for the names of a model's dropouts, or a function that is called with each new value."""
 
+Cell = tuple[dict[str, Any], str]
+"""A place where a control's value is kept."""
+
 _BETAS = {"momentum": 0, "beta1": 0, "beta2": 1}
 _DROPOUT_ATTRIBUTE = re.compile(r"(\w+_)?(dropout(_p|_prob|_rate)?|pdrop)")
 
@@ -67,6 +70,14 @@ class GroupValue:
     def read(self) -> float:
         return self._get(self._optimizer.param_groups[self._reference]) or 0.0
 
+    def cells(self) -> list[Cell]:
+        groups = zip(self._optimizer.param_groups, self._shares, strict=False)
+        return [
+            (group, self._name if self._name in group else "betas")
+            for group, share in groups
+            if share is not None
+        ]
+
     def state(self) -> list[Any]:
         return [self._reference, self._nominal, self._shares]
 
@@ -105,6 +116,9 @@ class Dropouts:
     def read(self) -> float:
         return getattr(*self._sites[0])
 
+    def cells(self) -> list[Cell]:
+        return [(vars(self._sites[0][0]), self._sites[0][1])]
+
 
 class Setter:
     """A value that only the user's function knows how to set."""
@@ -118,6 +132,9 @@ class Setter:
 
     def read(self) -> float:
         return self._value
+
+    def cells(self) -> list[Cell]:
+        return []
 
 
 def _dropout_sites(model: nn.Module) -> dict[str, tuple[nn.Module, str]]:

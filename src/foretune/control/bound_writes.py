@@ -38,13 +38,24 @@ class HandWrites:
         self.opaque |= self.relative and not _is_typed(self.pace)
         return source
 
+    def goes_on(self, written: float, shown: float, own: float) -> bool:
+        """A quick look for the usual case, a smooth shape that replaces the rate at every update."""
+        if self.relative or not (shown and own):
+            return False
+        factor, change = written / shown, written / own
+        is_smooth = (
+            abs(change - self.pace) < 0.01 * abs(factor - self.pace) and (factor * 1e5 + 1e-3) % 1 > 2e-3
+        )
+        if change > 0 and (own in (shown, written) or (is_smooth and abs(factor - self.factor) > 1e-14)):
+            self.pace, self.factor, self.difference = change, factor, written - shown
+            return True
+        return False
+
     def kind(self, written: float, shown: float, own: float) -> str:
         """Whether a later write "multiplies" the shown rate, "adds" to it, or "replaces" it."""
-        if min(written, shown, own) <= 0:
+        if min(written, shown, own) <= 0 or self.goes_on(written, shown, own):
             return "replaces"
         factor, change, difference = written / shown, written / own, written - shown
-        # A writer that breaks its pace, and lands beside the shown rate, has begun to work from that.
-        leaps = abs(math.log(change)) > 4 * max(abs(math.log(factor)), abs(math.log(self.pace)))
         if shown == own:
             kind = "multiplies" if self.relative else "replaces"  # they are the same
         elif _is_typed(factor):
@@ -53,7 +64,7 @@ class HandWrites:
             kind = "replaces"
         elif math.isclose(difference, self.difference, rel_tol=1e-11):
             kind, self.opaque = "adds", True
-        elif self.relative or leaps or math.isclose(factor, self.pace, rel_tol=1e-14):
+        elif self.relative or self._leaps(factor, change) or math.isclose(factor, self.pace, rel_tol=1e-14):
             kind, self.opaque = "multiplies", True
         else:
             kind = "replaces"
@@ -62,10 +73,19 @@ class HandWrites:
         self.pace, self.factor, self.difference = factor if self.relative else change, factor, difference
         return kind
 
+    def _leaps(self, factor: float, change: float) -> bool:
+        """A writer that breaks its pace, and lands beside the shown rate, has begun to work from that."""
+        return abs(math.log(change)) > 4 * max(abs(math.log(factor)), abs(math.log(self.pace)))
+
 
 def _is_typed(factor: float) -> bool:
     """Whether a person could have typed it: 0.97, 1 / 3, sqrt(0.1) or exp(-0.1)."""
     for number in (factor, 1 / factor, factor * factor, abs(math.log(factor))):
-        if 1e-6 < number < 1e5 and abs(number - round(number, 5)) < 1e-14 * max(number, 0.1):
+        # The first test only spares most numbers the slow round().
+        if (
+            (number * 1e5 + 1e-3) % 1 < 2e-3
+            and 1e-6 < number < 1e5
+            and abs(number - round(number, 5)) < 1e-14 * max(number, 0.1)
+        ):
             return True
     return False

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import math
 import re
 from importlib.util import find_spec
 from typing import Any
@@ -86,16 +87,15 @@ class LightningCallback(*_bases()):  # type: ignore[misc]
         self._seen, self._active = dict(trainer.callback_metrics), True
         self._reported_at = min(self._reported_at, trainer.global_step)
 
-    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
         if (loss := outputs.get("loss") if isinstance(outputs, dict) else None) is not None:
             # Lightning has divided it by the number of batches in an update. The sum stays on the device.
             self._loss_sum = self._loss_sum + loss.detach().float().mean() * trainer.accumulate_grad_batches
             self._batches += 1
         spacing = max((self._reporter.run.steps or 0) // _REPORTS, _FEWEST_UPDATES)
-        validates_next = (
-            trainer.is_last_batch or (trainer.fit_loop.total_batch_idx + 1) % trainer.val_check_batch == 0
-        )
-        if trainer.global_step - self._reported_at >= spacing and not validates_next:
+        batches = 1 + (index if trainer.check_val_every_n_epoch else trainer.fit_loop.total_batch_idx)
+        report_is_next = trainer.is_last_batch or batches % (trainer.val_check_batch or math.inf) == 0
+        if trainer.global_step - self._reported_at >= spacing and not report_is_next:
             self._report(trainer, evaluated=False)
             if self._reporter.run.should_stop:
                 self._save(trainer)

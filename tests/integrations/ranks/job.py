@@ -1,5 +1,6 @@
 """Programs for two gloo ranks. Each rank writes what it saw to `RANK.json` in the working folder."""
 
+import copy
 import json
 import os
 import sys
@@ -58,19 +59,19 @@ def start_group(rank, name="group"):
 
 
 def parts():
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Dropout(), nn.Linear(2, 1)))
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Dropout(0.0), nn.Linear(2, 1)))
     return torch.optim.SGD(model.parameters(), lr=0.1), model
 
 
-def train(run, optimizer, model, loss=None, reports=True):
+def train(run, optimizer, model, loss=None, until=None):
     rank, used = distributed.get_rank(), []
-    while run.step < STEPS and not run.should_stop:
+    while run.step < (until or run.steps) and not run.should_stop:
         dropout = model.module[0].p
         model(torch.full((4, 2), rank + 1.0)).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
         used.append([optimizer.param_groups[0]["lr"], dropout])
-        if run.step % 4 == 0 and reports:
+        if run.step % 4 == 0:
             run.report({} if rank and run.step == 4 else {"val_loss": loss or 1 + rank + run.step})
             if run.number is not None:
                 run.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()})
@@ -105,7 +106,17 @@ def launched():
         trial(run)
 
     note("best", ft.optimize_on_ranks(study("launched"), in_own_group, trials=4))
-    for policy in (None, Erratic(), Erratic(fails=rank == 0), Erratic(fails=rank == 1)):
+    optimizer, model = parts()
+    run = ft.steer(optimizer, steps=120)
+    train(run, optimizer, model, 1.0, until=50)
+    state = copy.deepcopy([model.state_dict(), optimizer.state_dict()])
+    note("piloted", [train(run, optimizer, model, 1.0)["used"], run.errors, len(run.decisions)])
+    optimizer, model = parts()
+    run = ft.steer(optimizer, steps=120)
+    model.load_state_dict(state[0])
+    optimizer.load_state_dict(state[1])
+    note("piloted", [train(run, optimizer, model, 1.0)["used"], run.errors, len(run.decisions)])
+    for policy in (Erratic(), Erratic(fails=rank == 0), Erratic(fails=rank == 1)):
         optimizer, model = parts()
         note("steered", train(ft.steer(optimizer, model, steps=STEPS, policy=policy), optimizer, model))
     optimizer, model = parts()
