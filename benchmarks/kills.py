@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import random
+import re
 import select
 import signal
 import subprocess
@@ -26,7 +27,7 @@ from benchmarks.services import postgresql
 from foretune.executors import trees
 
 STEPS = 4
-TARGETS = {"worker": 5, "keeper": 1, "driver": 2, "driver's process group": 1}
+TARGETS = {"worker": 5, "keeper": 2, "driver": 2, "driver's process group": 1}
 
 # Each trial leaves the worker's process group twice over, and its result shows any step lost or done twice.
 DRIVER = f"""
@@ -45,7 +46,7 @@ def train(run):
     end_descendants()
 
 def acknowledge(trial):
-    os.write(1, f"{{trial.number}} {{trial.value!r}}\\n".encode())
+    os.write(1, f"\\nfinished {{trial.number}} {{trial.value!r}}\\n".encode())
 
 study = ft.Study(store=os.environ["STORE"], sampler="random", stopper="none", retries=1000)
 study.optimize(train, int(sys.argv[1]), workers=2, callback=acknowledge)
@@ -73,17 +74,17 @@ class Siege:
             start_new_session=True,
         )
 
-    def note(self, lines: list[bytes]) -> None:
-        self.acknowledged |= {
-            int(number): float(value) for number, value in map(bytes.split, filter(None, lines))
-        }
+    def note(self, output: bytes) -> None:
+        """A worker that loses its driver while it starts prints a complaint among these lines."""
+        found = re.findall(rb"^finished (\d+) (\S+)$", output, re.MULTILINE)
+        self.acknowledged |= {int(number): float(value) for number, value in found}
 
     def kill_until_the_driver_dies(self, kills: int) -> int:
         """Returns how many kills that took. One in five falls before the driver has finished any trial."""
         with self.launch(10**6) as driver:
             for done in range(1, kills + 1):
                 if self.random.random() < 0.8 and select.select([driver.stdout], [], [], 120)[0]:
-                    self.note(driver.stdout.read(1 << 16).splitlines())
+                    self.note(driver.stdout.read(1 << 16))
                     time.sleep(self.random.uniform(0, 0.1))
                 else:
                     time.sleep(self.random.uniform(0, 0.6))
@@ -95,7 +96,7 @@ class Siege:
             self.counts["kills of the driver"] += 1
             driver.wait()
             self.count_orphans(set(psutil.Process().children(recursive=True)) - self.bystanders)
-            self.note(driver.stdout.read().splitlines())
+            self.note(driver.stdout.read())
         return done
 
     def kill_worker(self, driver: subprocess.Popen, target: str) -> bool:
@@ -104,8 +105,12 @@ class Siege:
             if keepers := [child for child in children if "LokyProcess" in " ".join(child.cmdline())]:
                 keeper = self.random.choice(keepers)
                 tree = {keeper, *keeper.children(recursive=True)}
-                workers = [child for child in keeper.children() if child.name() == keeper.name()]
-                (workers[0] if workers and target == "worker" else keeper).kill()
+                line = [keeper]  # two keepers, then the worker
+                while len(line) < 3 and (
+                    forks := [one for one in line[-1].children() if one.name() == keeper.name()]
+                ):
+                    line.append(forks[0])
+                (line[-1] if target == "worker" else self.random.choice(line[:2])).kill()
                 self.counts["kills of a worker"] += 1
                 self.count_orphans(tree)
                 return True
@@ -130,10 +135,10 @@ class Siege:
     def finish(self) -> None:
         budget = len(self.inspect()) + 2
         with self.launch(budget) as driver:
-            self.note(driver.stdout.read().splitlines())
+            self.note(driver.stdout.read())
         self.counts["errors"] += bool(driver.returncode)
         trials, steps = self.inspect(), list(range(1, STEPS + 1))
-        self.counts["trials"] = len(trials)
+        self.counts["trials"], self.counts["acknowledged"] = len(trials), len(self.acknowledged)
         self.counts["wrong"] = abs(len(trials) - budget) + sum(
             trial.state != "complete"
             or trial.value != sum(steps) + trial.config["x"]
@@ -167,6 +172,7 @@ def main() -> None:
                 "PostgreSQL": stack.enter_context(postgresql.serving()).url,
             }
         trees.adopt_orphans()  # after the server has started, which is no orphan of a search
+        stack.callback(trees.end_descendants)
         results = {
             kind: besiege(store, Path(name), options.kills, options.seed) for kind, store in stores.items()
         }
@@ -174,9 +180,10 @@ def main() -> None:
         print(json.dumps(results[""]))
         return
     names = {
-        "kills of a worker": "Kills of a worker or its keeper",
+        "kills of a worker": "Kills of a worker or one of its keepers",
         "kills of the driver": "Kills of the driver or its process group",
         "trials": "Trials",
+        "acknowledged": "Trials that a driver had announced as finished",
         "lost": "Finished trials lost",
         "left running": "Trials left running",
         "orphans": "Orphan processes",

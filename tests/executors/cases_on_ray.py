@@ -101,6 +101,24 @@ def test_learn_makes_all_its_real_runs_on_the_cluster(connected, tmp_path):
     assert [trial.state for trial in learned.study.trials] == ["complete"] * 8
 
 
+SEARCH = """
+import sys, foretune as ft, helper
+workers = ft.Ray(sys.argv[1], count=1, runtime_env={"working_dir": "."})
+def train(run):
+    return float(helper.__file__ != here)
+here = helper.__file__
+print(ft.Study({"x": ft.Float(0, 1)}).optimize(train, 1, workers=workers).best.value)
+"""
+
+
+def test_a_runtime_environment_carries_the_users_modules(cluster, tmp_path):
+    (tmp_path / "helper.py").touch()
+    (tmp_path / "search.py").write_text(SEARCH)
+    command = [sys.executable, "search.py", cluster.address]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "1.0\n", done.stderr
+
+
 def test_the_tune_command_runs_a_program_on_the_cluster(cluster, tmp_path):
     command = [sys.executable, "-m", "foretune", "tune", "--param", "x=int(1,3)", "--minimize", "loss"]
     command += ["--trials", "3", "--store", "s.db", "--ray", cluster.address, "--json"]

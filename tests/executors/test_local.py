@@ -7,6 +7,7 @@ import sys
 import time
 
 import loky
+import psutil
 import pytest
 
 import foretune as ft
@@ -31,6 +32,22 @@ def test_a_time_limit_alone_takes_a_worker_and_warns_it_before_the_kill(tmp_path
 
     assert ft.Study(SPACE).optimize(train, 1, trial_seconds=1.5).trials[0].state == "failed"
     assert (tmp_path / "last_words").read_text() == "saved\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has keepers")
+def test_a_killed_keeper_takes_its_whole_tree_along(tmp_path, survivors):
+    def train(run):
+        if not (record := tmp_path / str(run.number)).exists():
+            with record.open("w") as file:
+                print(os.getpid(), file=file, flush=True)
+                subprocess.run(["sh", "-c", "setsid sleep 600 & echo $!"], stdout=file)
+            psutil.Process().parents()[run.number].kill()
+            time.sleep(600)
+        return 1
+
+    trials = ft.Study(SPACE).optimize(train, 2, workers=2).trials
+    assert [(trial.state, trial.deaths) for trial in trials] == [("complete", 1)] * 2
+    assert survivors([int(pid) for name in "01" for pid in (tmp_path / name).read_text().split()]) == []
 
 
 def test_each_worker_and_the_one_that_replaces_it_has_its_own_gpu_and_threads(monkeypatch):

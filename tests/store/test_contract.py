@@ -124,5 +124,5 @@ def test_kills_at_random_moments_lose_nothing_and_leave_nothing(store, request):
     command = [sys.executable, "-m", "benchmarks.kills", "--kills=5", f"--store={store}"]
     counts = json.loads(subprocess.check_output(command, cwd=request.config.rootpath))
     assert counts.pop("kills of a worker", 0) + counts.pop("kills of the driver") == 5
-    assert counts.pop("trials") >= 2
+    assert counts.pop("trials") >= counts.pop("acknowledged") >= 2
     assert counts == {"lost": 0, "left running": 0, "orphans": 0, "wrong": 0, "errors": 0}

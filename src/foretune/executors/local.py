@@ -105,7 +105,7 @@ class LocalProcesses:
 
 
 def _press(worker: _Worker) -> None:
-    """The keeper is asked first, since it ends the tree gently while the driver goes on with its work."""
+    """A keeper is asked first, since it ends the tree gently while the driver goes on with its work."""
     if sys.platform == "linux" and not worker.terminated:
         os.kill(worker.process.pid, signal.SIGTERM)
     else:
@@ -121,10 +121,10 @@ def _cause(code: int) -> str:
 def _work(connection: Connection, wrapped_handler: bytes, driver: int, start_method: str | None) -> None:
     # Ctrl-C reaches the whole process group, and the driver decides what it means.
     signal.signal(signal.SIGINT, lambda *_: None)
-    first = os.getpid()
-    trees.fork_keeper(driver, connection.fileno())
-    parent = driver if os.getpid() == first else first
-    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    if sys.platform == "linux":
+        trees.fork_keepers(driver, connection.fileno())
+    else:
+        threading.Thread(target=_die_with, args=(driver,), daemon=True).start()
     # loky has made itself the default here, under which a PyTorch DataLoader cannot start its processes.
     multiprocessing.set_start_method(start_method, force=True)
 
@@ -134,11 +134,11 @@ def _work(connection: Connection, wrapped_handler: bytes, driver: int, start_met
 
     with contextlib.suppress(EOFError, ConnectionError):
         serve(exchange, wrapped_handler)
-    if os.getppid() != parent:
+    if sys.platform != "linux" and os.getppid() != driver:
         trees.end_tree(os.getpid())
 
 
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.05)
+def _die_with(driver: int) -> None:
+    while os.getppid() == driver:
+        time.sleep(0.1)
     trees.end_tree(os.getpid())

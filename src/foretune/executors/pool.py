@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -59,7 +59,10 @@ class _Assignment:
 class Pool:
     """Workers start as jobs need them. A job's time counts from when a worker that is ready gets it."""
 
-    def __init__(self, workers: Processes | Ray, handler: Handler, seconds: float = math.inf) -> None:
+    def __init__(
+        self, workers: Processes | Ray, handler: Handler, seconds: float, make_folder: Callable[[Path], Path]
+    ) -> None:
+        self._make_folder = make_folder
         self._crew = _hire(workers, handler)
         self._fresh = workers.fresh
         self._seconds = seconds
@@ -109,7 +112,7 @@ class Pool:
         if kind == "call":
             yield Message(self._jobs[worker].key, kind, content)
         elif kind == "file":
-            self._crew.send(worker, folders.answer(self._jobs[worker].folder, *content))
+            self._crew.send(worker, folders.answer(self._make_folder(self._jobs[worker].folder), *content))
         elif kind == "ready":
             self._starting.remove(worker)
             self._employ(worker)

@@ -44,31 +44,38 @@ def adopt_orphans() -> None:
         _prctl(_SET_CHILD_SUBREAPER, 1)
 
 
-def fork_keeper(driver: int, private: int) -> None:
-    """Split in two, on Linux. The child returns, to be the worker, and alone keeps the descriptor `private`.
+def fork_keepers(driver: int, private: int) -> None:
+    """Go on as a grandchild, which alone holds the descriptor `private`, under two keepers. For Linux.
 
-    The parent runs none of the user's code, so nothing hangs or crashes it. It ends the whole tree when the
-    worker or the driver dies, or at SIGTERM, and exits with the worker's status as a shell would give it.
+    A keeper runs none of the user's code, so nothing hangs or crashes it. It ends the whole tree when its
+    child or its parent dies, and exits with the child's status as a shell would give it. There are two
+    because a keeper can be killed too. SIGTERM to the outer one ends the tree gently.
     """
     adopt_orphans()
-    if sys.platform != "linux":
-        return
+    outer = os.getpid()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    _fork_keeper(driver, private, is_outer=True)
+    adopt_orphans()
+    _fork_keeper(outer, private, is_outer=False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _fork_keeper(parent: int, private: int, *, is_outer: bool) -> None:
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
-    if (worker := os.fork()) == 0:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    if (child := os.fork()) == 0:
         return
     os.close(private)
-    with contextlib.suppress(PermissionError):
-        os.setpgid(0, 0)  # so as to outlast a kill of the driver's whole group
+    os.setpgid(0, 0)  # so as to outlast a kill of the driver's whole group
     statuses: dict[int, int] = {}
-    while worker not in statuses and os.getppid() == driver:
-        if signal.sigwait({signal.SIGCHLD, signal.SIGTERM}) == signal.SIGTERM:
-            break
+    while child not in statuses and os.getppid() == parent:
+        if signal.sigwait({signal.SIGCHLD, signal.SIGTERM}) == signal.SIGTERM and os.getppid() == parent:
+            if not is_outer:
+                break
+            os.kill(child, signal.SIGTERM)
         statuses = _reap()
-    # With its driver gone, the trial may be taken up by another at any moment.
-    end_descendants(GRACE_SECONDS if os.getppid() == driver else 0)
-    code = (_reap() | statuses).get(worker, -signal.SIGKILL)
+    # With nobody above to wait for the end, the trial may be taken up again at any moment.
+    end_descendants(GRACE_SECONDS if os.getppid() == parent else 0)
+    code = (_reap() | statuses).get(child, -signal.SIGKILL)
     os._exit(128 - code if code < 0 else code)
 
 

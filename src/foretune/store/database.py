@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import sqlalchemy as sql
 
@@ -74,7 +74,7 @@ class Database:
 
     def _connect(self) -> None:
         self._connection = self._engine.connect()
-        self._driver: Any = self._connection.connection.driver_connection
+        self._driver = cast(Any, self._connection.connection.driver_connection)
         self._cursor = self._driver.cursor()
         if not self.local:
             _release(self._held, os.getpid())

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from foretune.errors import UsageError
 from foretune.executors import Processes, Ray, Workers
 from foretune.records.trial import State, Trial
-from foretune.run import Run, as_number
+from foretune.run import Run, as_number, made
 from foretune.store.addresses import StoreError
 from foretune.study.attempt import Attempt
 from foretune.study.complaints import SearchError, first_complaint
@@ -146,7 +146,7 @@ class Loop:
     def _run_in_workers(self, source: Source, workers: Processes | Ray) -> None:
         from foretune.executors.pool import Pool
 
-        pool = Pool(workers, self._work, self._seconds)
+        pool = Pool(workers, self._work, self._seconds, made)
         with self._ctrl_c:
             try:
                 # The pool is closed first, so that no worker writes to a folder that a retry is using.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.executors import Workers
+from foretune.guided import Guided
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import Config, State, Trial
@@ -65,7 +66,7 @@ class Study:
         wanted = settings.Wanted.read(space, minimize, maximize, limits, steps, seed, extend)
         retries = whole("retries", retries, 0)
         self.schedule = settings.checked_schedule(schedule)
-        self.stopper = make_stopper(stopper)
+        self.stopper = make_stopper(stopper, auto=Guided, guided=Guided)
         if space is not None:
             sampler = make_sampler(sampler, space, wanted.objectives or settings.read_objectives(True, None))
         self._book = book = opening.open_book(store, name, wanted)
