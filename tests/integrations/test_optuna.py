@@ -37,9 +37,7 @@ def randomly(objective, trials, **options):
 def test_a_conditional_space_and_its_trials_come_over_whole():
     source = randomly(branching, 60)
     study = import_study(source)
-    assert study.space == ft.Space(
-        {name: parameter for name in study.space.names for parameter in [EXPECTED[name]]}
-    )
+    assert study.space == ft.Space({name: EXPECTED[name] for name in [*study.space.names, *EXPECTED]})
     assert [repr(trial.config) for trial in study.trials] == [repr(trial.params) for trial in source.trials]
     assert (study.best.number, study.best.value) == (source.best_trial.number, source.best_value)
     study.optimize(lambda run: branching(optuna.trial.FixedTrial(run.config)), 3)
@@ -265,3 +263,18 @@ def test_a_trial_that_outlasts_the_complete_ones_is_not_judged_by_their_length()
     for step in range(2, 8):
         trial.report(9.0 - step, step)
         assert not trial.should_prune()
+
+
+def test_reports_out_of_order_are_read_in_order():
+    trial = optuna.create_study(pruner=ForecastPruner()).ask()
+    for step, value in [(5, 1e6), (6, 2e6), (7, 3e6)]:
+        trial.report(value, step)
+        assert not trial.should_prune()
+    trial.report(1.0, 2)
+    assert trial.should_prune()
+
+
+@pytest.mark.parametrize(("sampler", "complaint"), [("pbt", "checkpoints"), ("tpee", "no sampler")])
+def test_a_sampler_that_cannot_serve_is_refused(sampler, complaint):
+    with pytest.raises(ft.UsageError, match=complaint):
+        ForetuneSampler(sampler)

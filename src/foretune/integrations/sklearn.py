@@ -1,6 +1,5 @@
 """A scikit-learn search estimator whose candidates come from foretune's samplers."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from foretune.errors import UsageError, import_extra
-from foretune.integrations.labels import label
+from foretune.integrations.guests import black_box_sampler, label
 from foretune.records.trial import Config
 from foretune.run import Run
 from foretune.space import Choice, Float, Int, Parameter, Space
@@ -84,8 +83,11 @@ class ForetuneSearchCV(BaseSearchCV):
     def _run_search(self, evaluate_candidates: Callable[..., dict[str, Any]], *, callback_ctx: Any) -> None:
         space, params_of = _read_space(self.param_distributions)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        study = Study(space, maximize=True, seed=seed, sampler=copy.deepcopy(self.sampler), stopper="none")
-        folds, candidates, results, failure = _SameFolds(self._checked_cv_orig), [], None, None
+        study = Study(
+            space, maximize=True, seed=seed, sampler=black_box_sampler(self.sampler), stopper="none"
+        )
+        folds, results, failure = _SameFolds(self._checked_cv_orig), None, None
+        candidates: list[dict[str, Any]] = []
         fits: list[dict[str, Any] | None] = []  # for each candidate and fold
         context = callback_ctx.subcontext(task_name="search", max_subtasks=-(-self.n_iter // self.batch_size))
         context.call_on_fit_task_begin(estimator=self)

@@ -168,6 +168,11 @@ MODELS = {
         lambda: sequence(Apply(lambda inner, x: inner(x)[0], nn.LSTM(4, 4, batch_first=True))),
         "autograd",
     ),
+    "large graph": (lambda: around(Apply(lambda _, x: x.expand(999, -1, -1).sin().mean(0))), "autograd"),
+    "recomputed": (
+        lambda: around(Apply(partial(checkpoint, use_reentrant=False), nn.LayerNorm(8))),
+        "autograd",
+    ),
     "spectral norm": (lambda: around(nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8))), "tape"),
     "buffer written": (lambda: around(MovingAverage(True), nn.Dropout(0.2), nn.BatchNorm1d(8)), "tape"),
     "buffer replaced": (lambda: around(MovingAverage(False)), "tape"),
@@ -240,11 +245,11 @@ def test_the_callers_random_numbers_are_left_alone():
 
 
 def test_ten_times_the_steps_hold_under_four_times_the_states(monkeypatch):
-    snapshot, alive, counts = InnerRun.snapshot, weakref.WeakSet(), []
+    snapshot, alive, counts = InnerRun.snapshot, weakref.WeakValueDictionary(), []
 
-    def counted(run):
-        state = snapshot(run)
-        alive.add(state.weights[0])
+    def counted(run, spare=None):
+        state = snapshot(run, spare)
+        alive[id(state.weights[0])] = state.weights[0]
         counts.append(len(alive))
         return state
 

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Moments = Mapping[str, Tensor]
+Moments = Mapping[str, Tensor]  # the optimiser's state of one weight
 Penalty = Tensor | float
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
-    return torch.dot(first.reshape(-1), second.reshape(-1))
+    return first.flatten().dot(second.flatten())
 
 
 class Slopes:
@@ -74,12 +74,13 @@ class Slopes:
         rate, momentum, nesterov = settings["lr"], settings["momentum"], settings["nesterov"]
         along = dot(self.weight, after["momentum_buffer"].to_dense())
         self.first.add_(self.weight, alpha=-rate * (momentum if nesterov else 1))
-        if "momentum_buffer" in before:
+        if before:
             in_momentum = dot(self.first, before["momentum_buffer"].to_dense())
-            in_direction = self.first * (1 - settings["dampening"])
         else:
-            in_momentum, in_direction = torch.zeros_like(along), self.first.clone()
-        self.first.mul_(momentum)
+            in_momentum = torch.zeros_like(along)
+        in_direction, self.first = self.first, self.first * momentum
+        if before and settings["dampening"]:
+            in_direction.mul_(1 - settings["dampening"])
         if not nesterov:
             return in_direction, -along, in_momentum
         in_rate = -dot(self.weight, direction) - momentum * along

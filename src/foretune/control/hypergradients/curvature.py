@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn.utils import get_total_norm
 
 from foretune.control.hypergradients.job import InnerRun, Snapshot
@@ -19,6 +20,8 @@ from foretune.control.hypergradients.tape import Tape
 
 Gradients = Sequence[Tensor | None]  # None where a weight plays no part
 BufferSlopes = dict[int, Tensor]  # by position in `InnerRun.buffers`
+
+_SMALL_GRAPH = 2**18  # bytes
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,38 @@ def by_autograd(run: InnerRun, at: Snapshot) -> Linearised:
         return _slopes([*zip(gradients, slopes, strict=True), *through_norms(in_buffers)], run.weights)
 
     return Linearised(loss, gradients, pull)
+
+
+def advance_with_graph(run: InnerRun, at: Snapshot) -> Linearised:
+    """Take the step from `at`, a snapshot of the present, and keep its graph for the way back."""
+    live = run.held()
+    # The graph holds the snapshot's tensors. Autograd would take the update of the live ones for a change.
+    with saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+        step = by_autograd(run, at)
+    run.hold(*live)
+    is_overwritten = run.job.clip or any(group.get("nesterov") for group in run.optimizer.param_groups)
+    for weight, gradient in zip(run.weights, step.gradients, strict=True):
+        if gradient is not None:
+            gradient = gradient.detach()
+            weight.grad = gradient.clone() if is_overwritten else gradient
+    run.update()
+    return step
+
+
+def has_small_graph(run: InnerRun, at: Snapshot) -> bool:
+    """Whether a step's graph takes no more memory than a snapshot does, or next to none."""
+    sizes = {}
+
+    def measure(saved: Tensor) -> Tensor:
+        if not saved.is_sparse:
+            sizes[saved.data_ptr()] = saved.nbytes
+        return saved.detach()
+
+    with saved_tensors_hooks(measure, lambda saved: saved):
+        by_autograd(run, at)
+    weights = {weight.data_ptr() for weight in run.model.parameters()}
+    graph = sum(size for place, size in sizes.items() if place not in weights)
+    return graph <= max(2 * sum(weight.nbytes for weight in at.weights), _SMALL_GRAPH)
 
 
 def by_tape(run: InnerRun, at: Snapshot) -> Linearised:

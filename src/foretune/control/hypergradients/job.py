@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from foretune.control.hypergradients.adjoint import Moments
 from foretune.control.hypergradients.layers import (
     algorithm_of,
     find_layers,
@@ -136,7 +137,7 @@ class TrainingJob:
 class Snapshot:
     step: int
     weights: list[Tensor]
-    moments: list[dict[str, Tensor]]  # the optimiser's state of each weight
+    moments: list[Moments]
     buffers: list[Tensor]
     luck: Luck
     place: Place
@@ -184,6 +185,10 @@ class InnerRun:
         """Take a step, and return the training loss before it."""
         loss = self.loss(self.feed.batch(self.step))
         loss.backward()
+        self.update()
+        return loss.item()
+
+    def update(self) -> None:
         if self.job.clip is not None:
             nn.utils.clip_grad_norm_(self.weights, self.job.clip)
         self.set_controls()
@@ -191,32 +196,40 @@ class InnerRun:
         for weight in self.weights:
             weight.grad = None
         self.step += 1
-        return loss.item()
 
     def finish(self) -> bool:
         """Whether the end was reached with no divergence."""
         return all(math.isfinite(self.advance()) for _ in range(self.step, self.job.steps))
 
-    def snapshot(self) -> Snapshot:
-        states = (self.optimizer.state.get(weight, {}) for weight in self.weights)
-        return Snapshot(
-            self.step,
-            [weight.detach().clone() for weight in self.weights],
-            [{name: value.clone() for name, value in state.items()} for state in states],
-            _copies(self.buffers),
-            Luck(self.feed.generators),
-            self.feed.place,
-        )
+    def held(self) -> tuple[list[Tensor], list[Moments]]:
+        return [one.detach() for one in self.weights], [self.optimizer.state[one] for one in self.weights]
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def hold(self, weights: list[Tensor], moments: list[Moments]) -> None:
+        for weight, values, state in zip(self.weights, weights, moments, strict=True):
+            weight.data, self.optimizer.state[weight] = values, state
+
+    def snapshot(self, spare: Snapshot | None = None) -> Snapshot:
+        """It takes over the tensors of `spare`, because fresh memory costs more than the copy itself."""
+        weights, moments = self.held()
+        olds = zip(spare.weights, spare.moments, strict=True) if spare else [(None, {})] * len(weights)
+        for index, (old, old_state) in enumerate(olds):
+            weights[index] = _copy(weights[index], old)
+            moments[index] = {name: _copy(one, old_state.get(name)) for name, one in moments[index].items()}
+        luck = Luck(self.feed.generators)
+        return Snapshot(self.step, weights, moments, _copies(self.buffers), luck, self.feed.place)
+
+    def restore(self, snapshot: Snapshot, *, luck: bool = True) -> None:
         """Go back. Weights and moments are not copied, so a step from here uses the snapshot up."""
-        for weight, saved, moments in zip(self.weights, snapshot.weights, snapshot.moments, strict=True):
-            weight.data = saved
-            self.optimizer.state[weight] = moments
+        self.hold(snapshot.weights, snapshot.moments)
         for (module, name), buffer in zip(self._slots, _copies(snapshot.buffers), strict=True):
             module._buffers[name] = buffer
-        snapshot.luck.restore()
+        if luck:
+            snapshot.luck.restore()
         self.step, self.feed.place = snapshot.step, snapshot.place
+
+
+def _copy(tensor: Tensor, into: Tensor | None) -> Tensor:
+    return tensor.clone() if into is None or into.is_sparse else into.copy_(tensor)
 
 
 def _copies(tensors: list[Tensor]) -> list[Tensor]:

@@ -64,7 +64,7 @@ def find_layers(weights: Mapping[str, Tensor], optimizer: Optimizer) -> dict[str
     modules: dict[str, list[str]] = {}
     for name in weights:
         modules.setdefault(name.rpartition(".")[0], []).append(name)
-    layers = {}
+    layers: dict[str, list[str]] = {}
     for module, names in modules.items():
         alike = len({settings_of(optimizer.param_groups[groups[weights[name]]]) for name in names}) == 1
         layers |= {module: names} if module and alike else {name: [name] for name in names}
@@ -152,6 +152,5 @@ class LayerUpdates:
                 penalty = penalty if overflow is None else penalty * (overflow == 0)
                 weight.addcmul_(penalty, weight, value=-self.rates[self._layer_of[weight]])
             else:
-                weight.grad = weight.grad.to_dense().addcmul_(
-                    penalty if scale is None else penalty * scale, weight
-                )
+                penalty = penalty if scale is None else penalty * scale
+                weight.grad = weight.grad.to_dense().addcmul(penalty, weight)

@@ -67,16 +67,13 @@ class Luck:
     def __init__(self, generators: Sequence[torch.Generator]) -> None:
         gpus = torch.cuda.default_generators  # empty until CUDA is in use
         self._torch = [(one, one.get_state()) for one in (torch.default_generator, *gpus, *generators)]
-        self._numpy = np.random.get_state()
-        version, words, gauss = random.getstate()
-        self._python = version, np.array(words, dtype=np.uint32), gauss  # a tenth of the size of a tuple
+        self._numpy, self._python = np.random.get_state(), random.getstate()
 
     def restore(self) -> None:
         for generator, state in self._torch:
             generator.set_state(state)
         np.random.set_state(self._numpy)
-        version, words, gauss = self._python
-        random.setstate((version, tuple(words.tolist()), gauss))
+        random.setstate(self._python)
 
 
 @contextmanager

@@ -11,10 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.utils import get_total_norm
 
 from foretune.control.hypergradients.adjoint import Slopes, clip_factor, dot, through_clip
-from foretune.control.hypergradients.curvature import METHODS, choose_method, validation_slopes
+from foretune.control.hypergradients.curvature import (
+    METHODS,
+    Linearised,
+    advance_with_graph,
+    choose_method,
+    has_small_graph,
+    validation_slopes,
+)
 from foretune.control.hypergradients.job import InnerRun, Snapshot, TrainingJob
 from foretune.control.hypergradients.layers import groups_of
 from foretune.control.hypergradients.schedule import LayerSchedule
@@ -77,19 +83,13 @@ def hypergradient(
         end = run.snapshot()
         if method == "auto":
             method = job.notes["method"] = job.notes.get("method") or choose_method(run, checkpoints[-1])
-            run.restore(end)
+        keeps_graphs = method == "autograd" and has_small_graph(run, checkpoints[-1])
+        run.restore(end)
         sweep = _Sweep(run, end, losses, method, most_growth)
-        del end
         if not math.isfinite(sweep.loss):
             return _diverged(schedule)
         while checkpoints:
-            run.restore(checkpoints.pop())
-            states = [run.snapshot()]
-            while run.step + 1 < sweep.after.step:
-                run.advance()
-                states.append(run.snapshot())
-            while states:
-                sweep.undo(states.pop())
+            sweep.undo_stretch(checkpoints.pop(), keeps_graphs)
     return sweep.result()
 
 
@@ -103,7 +103,7 @@ class _Sweep:
     """The slopes of the validation loss in the state of a run, on their way from its end to its start."""
 
     def __init__(self, run: InnerRun, end: Snapshot, losses: Floats, method: str, most_growth: float) -> None:
-        self.after = end
+        self._after, self._spares = end, list[Snapshot]()
         self._run, self._losses, self._method, self._most_growth = run, losses, method, most_growth
         self.loss, in_weights, self._in_buffers = validation_slopes(run, method)
         schedule, penalties, groups = run.schedule, run.attachment.penalties, groups_of(run.optimizer)
@@ -118,11 +118,27 @@ class _Sweep:
         self._final_size = self._size() or 1.0
 
     def _size(self) -> float:
-        return float(get_total_norm([slopes.weight for slopes in self._slopes]))
+        return math.sqrt(torch.stack([dot(slopes.weight, slopes.weight) for slopes in self._slopes]).sum())
 
-    def undo(self, before: Snapshot) -> None:
+    def undo_stretch(self, checkpoint: Snapshot, keeps_graphs: bool) -> None:
+        """Graphs that are kept from the replay spare each step a third pass through the model."""
+        run, replayed = self._run, list[tuple[Snapshot, Linearised | None]]()
+        run.restore(checkpoint)
+        for left in reversed(range(self._after.step - checkpoint.step)):
+            before = run.snapshot(self._spares.pop() if self._spares else None)
+            replayed.append((before, advance_with_graph(run, before) if keeps_graphs and left else None))
+            if left and not keeps_graphs:
+                run.advance()
+        while replayed:
+            before, step = replayed.pop()
+            if step:
+                run.restore(before, luck=False)  # an activation checkpoint runs its part again
+            self._undo(before, step or METHODS[self._method](run, before))
+            self._spares.append(self._after)
+            self._after = before
+
+    def _undo(self, before: Snapshot, step: Linearised) -> None:
         run = self._run
-        step = METHODS[self._method](run, before)
         self._check_replay(step.loss.item(), before.step)
         run.set_controls()
         gradients = {
@@ -136,7 +152,7 @@ class _Sweep:
                 before.weights[index],
                 gradient if factor == 1 else gradient * factor,
                 before.moments[index],
-                self.after.moments[index],
+                self._after.moments[index],
             )
             in_controls += controls
         through_clip(list(in_gradients.values()), list(gradients.values()), factor, norm)
@@ -147,7 +163,6 @@ class _Sweep:
         in_layers = torch.stack(in_controls).view(-1, 2).cpu().numpy()
         np.add.at(self._table[before.step], self._layers[list(gradients)], in_layers)
         self._note_growth(before.step)
-        self.after = before
 
     def _check_replay(self, loss: float, step: int) -> None:
         # Loose enough for a GPU, whose sums come in any order.
@@ -178,7 +193,7 @@ class _Sweep:
             self.loss,
             self._table[..., 0],
             self._table[..., 1],
-            np.bincount(self._layers, in_scales),
+            np.bincount(self._layers, in_scales).astype(np.float64),
             {name: slope for name, slope in penalties if slope is not None},
             self._growth,
         )

@@ -116,7 +116,7 @@ class _Dials:
     def __init__(self, start: LayerSchedule, kinds: Collection[str]) -> None:
         self._start, self._kinds = start, kinds
         steps, layers = start.rates.shape
-        shapes = {
+        shapes: dict[str, list[tuple[int, ...]]] = {
             "rates": [(1, 1), (1, layers), (_KNOTS, 1), (_KNOTS, layers), (steps, layers)],
             "momenta": [(1, 1), (1, layers)],
             "scales": [(1,), (layers,)],

@@ -16,7 +16,7 @@ class Mirror:
 
     def __init__(self, study: Study, seed: int = 0, steps: int | None = None) -> None:
         self._storage, self._identity = study._storage, (study._study_id, study.study_name)
-        self._objectives, self._seed, self.steps = objectives_of(study), seed, steps
+        self.objectives, self._seed, self.steps = objectives_of(study), seed, steps
         self._survey = Survey(current=True)
         self._trials: list[Trial] = []
         self._changes: list[int] = []
@@ -59,4 +59,4 @@ class Mirror:
 
     def search(self) -> Search:
         space = self._survey.settle()
-        return Search(space, self._objectives, self._seed, self._trials, self._changes, self.steps)
+        return Search(space, self.objectives, self._seed, self._trials, self._changes, self.steps)

@@ -1,11 +1,11 @@
 """foretune's samplers and its forecast stopper, in the shapes that `optuna.create_study` takes."""
 
-import copy
 import math
 import secrets
 import threading
 import zlib
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from foretune.errors import UsageError
 from foretune.guided import Guided
-from foretune.integrations.labels import label
+from foretune.integrations.guests import black_box_sampler, label
 from foretune.integrations.optuna.mirror import Mirror
-from foretune.integrations.optuna.records import VERDICT, curve_of, objectives_of, record_of
+from foretune.integrations.optuna.records import VERDICT, curve_of, record_of
 from foretune.integrations.optuna.spaces import config_of, parameter_of
 from foretune.records.curve import Curve
 from foretune.records.protocols import Forecaster, Sampler
 from foretune.records.trial import Config, Decision, State, Trial
 from foretune.samplers import make_sampler
-from foretune.space import Space
 from foretune.stoppers.divergence import Divergence
 from foretune.study.settings import UNNAMED, whole
 
@@ -37,7 +36,7 @@ class ForetuneSampler(BaseSampler):
     """`sampler` is a name or an object, as for a foretune `Study`. The space is learned from ended trials."""
 
     def __init__(self, sampler: str | Sampler = "auto", *, seed: int | None = None) -> None:
-        self._sampler = copy.deepcopy(make_sampler(sampler, Space({}), ()))
+        self._sampler = black_box_sampler(sampler)
         self._seed = secrets.randbits(31) if seed is None else whole("seed", seed, 0)
         self._mirror: Mirror | None = None
         self._proposals: dict[int, Config] = {}  # of this process's running trials
@@ -98,10 +97,11 @@ class ForecastPruner(BasePruner):
     def __init__(self, false_stops: float = 0.05, *, forecaster: Forecaster | None = None) -> None:
         self._stopper = Guided(false_stops, forecaster)
         self._mirror: Mirror | None = None
+        self._running: dict[int, tuple[Curve, Divergence]] = {}
         self._shift = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_mirror": None}
+        return vars(self) | {"_mirror": None, "_running": {}}
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         if not trial.intermediate_values:
@@ -117,10 +117,7 @@ class ForecastPruner(BasePruner):
 
     def _decide(self, study: Study, trial: FrozenTrial) -> Decision | None:
         mirror = self._caught_up(study)
-        curve = curve_of(trial, UNNAMED, self._shift, mirror.steps)
-        watch = Divergence(objectives_of(study)[0], mirror.steps)
-        for step, value in zip(*(column.tolist() for column in curve.series(UNNAMED)), strict=True):
-            watch.see(step, value)
+        curve, watch = self._followed(trial, mirror)
         if watch.hopeless:
             return Decision("stop", str(watch.trouble))
         if not mirror.steps:
@@ -135,6 +132,18 @@ class ForecastPruner(BasePruner):
             mirror.put(replace(record, decisions=(*earlier, replace(decision, step=curve.last_step))))
         return decision
 
+    def _followed(self, trial: FrozenTrial, mirror: Mirror) -> tuple[Curve, Divergence]:
+        """The trial's curve and its watch. Only new reports are read, unless they come out of order."""
+        reports, known = trial.intermediate_values, self._running.get(trial.number)
+        steps = sorted(islice(reversed(reports), len(reports) - len(known[0]))) if known else []
+        if known is None or (steps and steps[0] + self._shift < known[0].last_step):
+            known = Curve(horizon=mirror.steps), Divergence(mirror.objectives[0], mirror.steps)
+            self._running[trial.number], steps = known, sorted(reports)
+        for step in steps:
+            known[0].append(step + self._shift, {UNNAMED: reports[step]})
+            known[1].see(step + self._shift, reports[step])
+        return known
+
     def _caught_up(self, study: Study) -> Mirror:
         mirror = self._mirror
         if mirror is not None and mirror.shows(study):
@@ -144,6 +153,7 @@ class ForecastPruner(BasePruner):
                 return mirror
         # Every judgement depends on the length of a run, so a longer one starts them afresh.
         mirror = self._mirror = Mirror(study)
+        self._running, self._shift = {}, 0
         ended = [trial for trial in mirror.news() if trial.state.is_finished()]
         longest = max(ended, key=_length, default=None)
         if longest is not None and _length(longest):
@@ -154,6 +164,7 @@ class ForecastPruner(BasePruner):
 
     def _put(self, mirror: Mirror, ended: list[FrozenTrial]) -> None:
         for trial in ended:
+            self._running.pop(trial.number, None)
             mirror.put(record_of(trial, curve_of(trial, UNNAMED, self._shift, mirror.steps)))
 
 

@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from foretune.errors import UsageError
-from foretune.integrations.labels import label
+from foretune.integrations.guests import label
 from foretune.records.trial import Config
 from foretune.space import Choice, Float, Int, Space
 
