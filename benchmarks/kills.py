@@ -46,6 +46,7 @@ def train(run):
     end_descendants()
 
 def acknowledge(trial):
+    assert trial.state == "complete"
     os.write(1, f"\\nfinished {{trial.number}} {{trial.value!r}}\\n".encode())
 
 study = ft.Study(store=os.environ["STORE"], sampler="random", stopper="none", retries=1000)
@@ -128,6 +129,9 @@ class Siege:
         with ft.Study(store=self.store, retries=1000) as study:
             trials = study.trials
         values = {trial.number: trial.value for trial in trials if trial.state == "complete"}
+        for trial in trials:
+            if trial.state == "failed":
+                raise SystemExit(f"a kill made trial {trial.number} fail: {trial.traceback or trial.reason}")
         self.counts["lost"] += len(self.acknowledged.items() - values.items())
         self.counts["left running"] += sum(trial.state == "running" for trial in trials)
         return trials

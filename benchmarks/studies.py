@@ -16,6 +16,7 @@ import rustuna
 
 import foretune as ft
 from benchmarks import harness
+from benchmarks.services import postgresql
 
 NAMES = [f"x{index}" for index in range(10)]
 SPACE = {name: ft.Float(0, 1) for name in NAMES}
@@ -69,16 +70,16 @@ def trials_a_second(study, function, trials: int) -> float:
 
 
 def our_reports(path: Path, before: int, reports: int) -> float:
-    """Under the default stopper, with three complete runs to compare with; the last sync is included."""
-    steps = before + reports
-    study = ft.Study(SPACE, steps=steps + 1, store=path, sampler="random")
+    """Under the default stopper, in a run too long to reach a forecast; the last sync is included."""
+    steps = 10**9
+    study = ft.Study(SPACE, steps=steps, store=path, sampler="random")
     for _ in range(3):
-        study.add(dict.fromkeys(NAMES, 0), curve=ft.Curve([0, steps + 1], {"value": [3, 2]}))
+        study.add(dict.fromkeys(NAMES, 0), curve=ft.Curve([0, steps], {"value": [3, 2]}))
     run = study.ask()
     for _ in range(before):
         run.report(value=1.0)
     run.link.flush()
-    return reports / seconds(lambda: ([run.report(value=1.0) for _ in range(reports)], study.tell(run)))
+    return reports / seconds(lambda: ([run.report(value=1.0) for _ in range(reports)], study.interrupt(run)))
 
 
 def optuna_reports(path: Path, reports: int) -> float:
@@ -162,6 +163,14 @@ def main() -> None:
         )
         foretune, peer = load_times()
         row(f"Load {LOADED:,} trials", "ms", 1e3 * foretune, Optuna_SQLite=1e3 * peer)
+    with postgresql.serving() as server, ft.Study(SPACE, store=server.url, sampler="random") as study:
+        peer_url = server.url.replace("postgresql:", "postgresql+psycopg:")
+        row(
+            "Trials on a server",
+            "/s",
+            trials_a_second(study, ours, 500),
+            Optuna_PostgreSQL=trials_a_second(optuna_study(peer_url), theirs, 30),
+        )
     megabytes = int(subprocess.check_output([sys.executable, "-c", MEMORY])) / 1024
     text = (
         f"{harness.table(['', 'foretune', 'Peer', 'Its figure', 'Our speed'], rows)}\n\n"

@@ -35,7 +35,8 @@ class Server:
         if self._user:
             for path in (folder, folder / "password"):
                 shutil.chown(path, self._user)
-        self._run("initdb", "-U", "tester", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "-N")
+        login = "--username=tester", "--pwfile=password", "--auth=scram-sha-256"
+        self._run("initdb", *login, "--encoding=UTF8", "--no-locale", "--no-sync")
 
     def _run(self, program: str, *arguments: str, check: bool = True) -> None:
         command = [programs() / program, "-D", "data", *arguments]
@@ -56,7 +57,7 @@ class Server:
 def serving() -> Iterator[Server]:
     if programs() is None:
         raise SystemExit("PostgreSQL's server is not installed; on Debian, install the package postgresql")
-    with tempfile.TemporaryDirectory(prefix="foretune-postgresql-") as folder:
+    with tempfile.TemporaryDirectory(prefix="postgresql-", dir="/tmp") as folder:  # any user can get there
         server = Server(Path(folder))
         try:
             server.start()

@@ -35,7 +35,7 @@ except ft.UsageError as error:
 assert 5 <= len(acknowledged) < 20
 assert acknowledged.items() <= {one.number: one.value for one in read_study(disk / "s.db").trials}.items()
 (disk / "ballast").unlink()
-study.optimize(train, 20).close()
+ft.Study(store=disk / "s.db", sampler="random", stopper="none").optimize(train, 20).close()
 trials = read_study(disk / "s.db").trials
 assert [(one.state, one.value) for one in trials] == [("complete", one.config["x"]) for one in trials]
 assert len(trials) == 20

@@ -32,7 +32,10 @@ def end_descendants(grace: float = 0.0, wait: Callable[[], Any] = _pause) -> Non
 
     They get SIGTERM, and SIGKILL after `grace` seconds, during which `wait` is called again and again.
     """
-    top = psutil.Process(_top)
+    try:
+        top = psutil.Process(_top)
+    except psutil.NoSuchProcess:  # the keeper was killed, and the other is about to end this process
+        top = psutil.Process()
     _end(top, {top.pid, os.getpid()}, grace, wait)
 
 
@@ -73,8 +76,9 @@ def _fork_keeper(parent: int, private: int, *, is_outer: bool) -> None:
                 break
             os.kill(child, signal.SIGTERM)
         statuses = _reap()
-    # With nobody above to wait for the end, the trial may be taken up again at any moment.
-    end_descendants(GRACE_SECONDS if os.getppid() == parent else 0)
+    # Once a keeper or the driver is gone there is no grace: the job may be taken up again at any moment,
+    # and its worker must not report the death of its own children as a result.
+    end_descendants(GRACE_SECONDS if not is_outer and os.getppid() == parent else 0)
     code = (_reap() | statuses).get(child, -signal.SIGKILL)
     os._exit(128 - code if code < 0 else code)
 

@@ -15,6 +15,7 @@ from foretune.records.trial import State, Trial
 from foretune.run import Run, as_number, made
 from foretune.store.addresses import StoreError
 from foretune.study.attempt import Attempt
+from foretune.study.backlog import Backlog
 from foretune.study.complaints import SearchError, first_complaint
 from foretune.study.dispatch import Dispatcher, log
 from foretune.study.outcome import Ending, NoResultError, NotReportedError
@@ -62,23 +63,6 @@ class _CtrlC:
     def check(self) -> None:
         if self.pressed:
             raise KeyboardInterrupt
-
-
-class Backlog:
-    """The ends of trials that the store could not take. While this process lives, no other would end them."""
-
-    def __init__(self) -> None:
-        self._ends: list[tuple[Attempt, Callable[[], Any]]] = []
-
-    def add(self, attempt: Attempt, end: Callable[[], Any]) -> None:
-        self._ends.append((attempt, end))
-
-    def write(self) -> None:
-        while self._ends:
-            attempt, end = self._ends[0]
-            if attempt.open:
-                end()
-            del self._ends[0]
 
 
 class Loop:

@@ -25,9 +25,10 @@ from foretune.store.addresses import OvertakenError
 from foretune.store.ledger import Ledger
 from foretune.study import ancestry, branching, opening, outcome, places, results, settings
 from foretune.study.attempt import Attempt
+from foretune.study.backlog import Backlog
 from foretune.study.complaints import first_complaint
 from foretune.study.dispatch import Dispatcher, log
-from foretune.study.loop import Backlog, Loop, Source
+from foretune.study.loop import Loop, Source
 from foretune.study.settings import Limits, Names, whole
 from foretune.study.supply import Supply, reruns_of
 from foretune.study.worker import Function, Work
@@ -85,7 +86,7 @@ class Study:
         self._folder = places.folder_of(self.store, ledger.settings["token"], folder)
         if folder is None:
             book.keep_checkpoints(self._folder)
-        self._backlog = Backlog()
+        self._backlog = Backlog(self.store, ledger.settings["token"])
         self._dispatcher = Dispatcher(
             book, self.space, self.sampler, self.stopper, self.schedule, self._folder, retries
         )
