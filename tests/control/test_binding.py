@@ -152,6 +152,16 @@ def test_a_warm_up_by_hand_beside_an_undeclared_scheduler_is_scaled_with_it():
     assert train(sgd(0.1), True) == pytest.approx(0.37 * train(sgd(0.1), False))
 
 
+def test_weight_averaging_takes_over_from_a_declared_scheduler(few_objects):
+    def train(bind):
+        optimizer = sgd(0.1)
+        scheduler = shapes.ExponentialLR(optimizer, 0.9)
+        bind and bound(optimizer, scheduler=scheduler, lr=0.037)
+        return np.append(rates(optimizer, scheduler, 9), rates(optimizer, SWALR(optimizer, 0.01, 4), 6))
+
+    assert train(True) == pytest.approx(0.37 * train(False))
+
+
 def test_a_function_is_no_scheduler():
     with pytest.raises(UsageError, match="step"):
         bound(sgd(0.1), scheduler=lambda k: 1 / (k + 1), lr=0.1)

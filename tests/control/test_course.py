@@ -54,7 +54,12 @@ def train(run):
 def test_a_failing_policy_gives_way_to_its_base_and_is_logged_and_recorded(way, tmp_path, caplog):
     space = {"lr": ft.Float(0.01, 1, live=True), "dropout": ft.Float(0, 1, live=True)}
     study = ft.Study(
-        space, minimize="val_loss", steps=STEPS, store=tmp_path / "runs.db", schedule=Faulty(way)
+        space,
+        minimize="val_loss",
+        steps=STEPS,
+        store=tmp_path / "runs.db",
+        schedule=Faulty(way),
+        stopper="none",
     )
     run = study.ask({"lr": 0.1, "dropout": 0.1})
     step = 0 if way == "engage" else 20

@@ -1,5 +1,6 @@
 import importlib
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -125,7 +126,7 @@ def test_a_trial_scales_the_modules_scheduler_and_the_monitor_sees_it():
 def test_a_run_that_diverges_is_stopped():
     study = ft.Study({"lr": ft.Float(1, 1e9, live=True)}, minimize="val_loss")
     run = study.ask({"lr": 1e9})
-    fit(ft.LightningCallback(run))
+    fit(pickle.loads(pickle.dumps(ft.LightningCallback(run))))  # as "ddp_spawn" hands it to a rank
     assert (run.step < STEPS, study.tell(run).state) == (True, "diverged")
 
 

@@ -1,6 +1,7 @@
 """Applies a plan to a PyTorch optimiser and its model, and records what the updates really used."""
 
 import json
+import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from foretune.control.bound_clock import Clock
+from foretune.control.bound_lane import Lane
 from foretune.control.bound_plan import Planner
 from foretune.control.bound_rate import BoundRate, WatchedRate
 from foretune.control.bound_schedulers import unwrapped
@@ -70,29 +72,27 @@ class Binding:
         controls = self._in_groups | self._in_model
         self._readers: dict[str, Callable[[], Any]] = {name: value.read for name, value in controls.items()}
         self._rate = None
-        self._recorded: BoundRate | WatchedRate | None = None
+        recorded: BoundRate | WatchedRate | None = None
         if "lr" in configured and "lr" not in self._in_model:
-            self._recorded = self._rate = BoundRate(optimizer, configured["lr"], scheduler)
+            recorded = self._rate = BoundRate(optimizer, configured["lr"], scheduler)
         elif "lr" not in configured and all(group.get("lr") is not None for group in optimizer.param_groups):
-            self._recorded = WatchedRate(optimizer, scheduler)
-        if self._recorded:
-            self._readers["lr"] = self._recorded.read
+            recorded = WatchedRate(optimizer, scheduler)
+        if recorded:
+            self._readers["lr"] = recorded.read
         dropouts = [name for name, control in self._in_model.items() if isinstance(control, Dropouts)]
         self.planner = Planner(list(configured), list(self._in_groups), dropouts, steps, step)
 
         self._in_force: dict[str, float] = {}  # in the model
-        self._updating, self.begun, self._unsettled = False, False, True
+        self.begun, self._unsettled = False, True
         self._cells: list[Any] = []  # the groups' rates, while a state is loaded
         self._before: list[Watcher] = []
         self._after: list[Watcher] = []
         self._wake: float = 0  # the watchers have nothing to do before this update
-        self._lane_rates: list[float] = []
-        self._lane_cells: list[tuple[dict[str, Any], str, Any]] = []
-        self._lane_rate: float | None = None  # of the update under way, if it takes the lane
+        self._lane = Lane(self._clock, self.planner, recorded, self._before_update, self._after_update)
         self._adopt(note, bound=False)
         self._hooks = [
-            optimizer.register_step_pre_hook(self._before_any),
-            optimizer.register_step_post_hook(self._after_any),
+            optimizer.register_step_pre_hook(self._lane.before),
+            optimizer.register_step_post_hook(self._lane.after),
             optimizer.register_state_dict_post_hook(self._save_state),
             optimizer.register_load_state_dict_pre_hook(self._before_load),
             optimizer.register_load_state_dict_post_hook(self._after_load),
@@ -192,46 +192,8 @@ class Binding:
                 control.write(planned)
                 self._in_force[name] = planned
 
-    def _before_any(self, optimizer: Optimizer, arguments: tuple, options: dict) -> Any:
-        """Most updates differ from the last in the rate alone, and take a short lane.
-
-        A training step leaves the caches cold, so each call and object that is spared here counts.
-        """
-        if torch.compiler.is_dynamo_compiling() or options or len(arguments) > 1:
-            return self._before_update(optimizer, arguments, options)
-        now, lane = self._clock.now, self.planner.lane
-        if now in lane:
-            for holder, key, value in self._lane_cells:
-                if holder[key] is not value:
-                    break
-            else:
-                self._lane_rate = self._recorded.advance(self._lane_rates[now - lane.start])  # type: ignore[union-attr]
-                if self._lane_rate is not None:
-                    self._updating = True
-                    return None
-        return self._before_update(optimizer, arguments, options)
-
-    def _after_any(self, optimizer: Optimizer, arguments: tuple, options: dict) -> None:
-        if torch.compiler.is_dynamo_compiling() or self._lane_rate is None or hasattr(optimizer, "found_inf"):
-            return self._after_update(optimizer, not options)
-        clock = self._clock
-        clock.rates.append(self._lane_rate)
-        clock.now += 1
-        self._lane_rate, self._updating = None, False
-        return self._rate.rest() if self._rate and self._rate.by_hand else None
-
-    def _open_lane(self) -> None:
-        now, planner, rate = self._clock.now, self.planner, self._rate
-        stop, rates = planner.steady(now, "flat lr" if rate and rate.user_shaped else "lr")
-        # The update before a change sets the model's controls, and calls the watchers.
-        stop = int(min(stop, self._wake if self._before or self._after else stop)) - 1
-        if stop > now and self._recorded and (rates or not rate):
-            cells = [cell for each in (self._in_groups | self._in_model).values() for cell in each.cells()]
-            self._lane_cells = [(holder, key, holder[key]) for holder, key in cells]
-            planner.lane, self._lane_rates = range(now, stop), rates or [0.0] * (stop - now)
-
     @torch.compiler.disable
-    def _before_update(self, _: Optimizer, arguments: tuple, options: dict) -> tuple[tuple, dict] | None:
+    def _before_update(self, arguments: tuple, options: dict) -> tuple[tuple, dict] | None:
         closure = options.get("closure") or (arguments[1] if len(arguments) > 1 else None)
         if getattr(closure, "_foretune", False):  # a subclass's step() calls its parent's
             return None
@@ -242,7 +204,7 @@ class Binding:
             self.planner.expire()
             if self._rate:
                 self._rate.begin()
-        repeated, self._updating, self._lane_rate = self._updating, True, None
+        repeated, self._lane.updating, self._lane.taken = self._lane.updating, True, None
         self.planner.lane = range(0)
         self._set_optimizer()
         if not callable(closure):
@@ -281,20 +243,22 @@ class Binding:
         self._call(self._before)
 
     @torch.compiler.disable
-    def _after_update(self, optimizer: Optimizer, plain: bool) -> None:
-        if not self._updating:  # a subclass's step() that calls its parent's runs the hooks twice
+    def _after_update(self, plain: bool) -> None:
+        if not self._lane.updating:  # a subclass's step() that calls its parent's runs the hooks twice
             return
-        self._updating, self._lane_rate = False, None
+        self._lane.updating, self._lane.taken = False, None
         used = [read() for read in self._readers.values()]
         if self._rate and self._rate.user_shaped:
             self._rate.rest()
-        if self._clock.tick(used, getattr(optimizer, "found_inf", None)):
+        if self._clock.tick(used, getattr(self.optimizer, "found_inf", None)):
             if self._after:
                 self._call(self._after)
             if self._in_model:
                 self._set_model()
             if plain and type(used[-1] if used else None) is float and not self.planner.lane:
-                self._open_lane()
+                controls = (self._in_groups | self._in_model).values()
+                wake = self._wake if self._before or self._after else math.inf
+                self._lane.open(wake, (cell for control in controls for cell in control.cells()))
 
     def _call(self, watchers: list[Watcher]) -> None:
         try:

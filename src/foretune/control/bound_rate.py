@@ -55,6 +55,8 @@ class RateCells:
 class WatchedRate:
     """A rate that is not live, and is only recorded."""
 
+    by_hand = False
+
     def __init__(self, optimizer: Optimizer, scheduler: Any) -> None:
         self._optimizer, self._reference = optimizer, nominal_rate(optimizer, None, scheduler)[1]
 
@@ -84,7 +86,7 @@ class BoundRate:
         self._scale = 1.0
         self._schedulers: list[Any] = []
         self._hand = HandWrites()
-        self._searched = bool(declared) and "swa_lr" not in optimizer.param_groups[0]  # SWALR is a second one
+        self._searched, self._averages = bool(declared), False
         self._driving = False
         self._begun = False  # whether an update has been made
         self._saved_position: int | None = None  # of the schedulers, in a loaded state
@@ -109,6 +111,9 @@ class BoundRate:
         if len(rates) > len(self.own):  # add_param_group
             self.shown += rates[len(self.own) :]
             self.own += rates[len(self.own) :]
+        if self._schedulers and not self._averages and "swa_lr" in self._optimizer.param_groups[0]:
+            self._averages = True
+            self._search()  # SWALR comes as a second scheduler, and its first write would pass for a cut
         if not self._searched and schedulers.has_scheduler(self._optimizer) and self._search():
             self._take_from_new_scheduler(rates)
         elif self._driving:
@@ -334,8 +339,8 @@ def nominal_rate(optimizer: Optimizer, configured: float | None, scheduler: Any)
     default = optimizer.defaults.get("lr")
     index = reference_group(peaks, configured, default and float(default))
     if configured:  # if the user's code has applied it already, it must not be applied again
-        shaped = default and (scheduler or schedulers.has_scheduler(optimizer))
-        sources = [peaks[index], starts[index], *([float(default)] if shaped else [])]
+        shaped = scheduler or schedulers.has_scheduler(optimizer)
+        sources = [peaks[index], starts[index], *([float(default)] if default and shaped else [])]
         if any(math.isclose(rate, configured, rel_tol=1e-6) for rate in sources):
             return configured, index
     return peaks[index], index

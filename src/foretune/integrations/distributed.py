@@ -39,7 +39,7 @@ def optimize_on_ranks(study: Study, function: Callable[[Run], Any], **options: A
         study.optimize(job.lead, **options)
     finally:
         os.environ.pop(_FIRST_TRIAL, None)
-        best = study.best and study.best.config
+        best = trial.config if (trial := study.best) else None
         job.exchange({"best": pack(best)})
     return best
 
@@ -52,7 +52,8 @@ class _Job:
         if self.stream is None and launched and int(os.environ["WORLD_SIZE"]) > 1:
             from torch.distributed import rendezvous  # the function will start its group on the same store
 
-            self.stream = ranks.Ranks(*next(rendezvous("env://")), self._name)
+            store, rank, size = next(rendezvous("env://"))
+            self.stream = ranks.Ranks(store, rank, size, self._name)
 
     def exchange(self, message: Any) -> Any:
         return self.stream and self.stream.decide("trial", 0, lambda: message, wait=True)
@@ -68,7 +69,11 @@ class _Job:
 
     def follow(self, study: Study, trial: dict[str, Any]) -> Config | None:
         while "best" not in trial:
-            options = {"live": study.space.live, "steps": study.steps, "schedule": study.schedule}
+            options: dict[str, Any] = {
+                "live": study.space.live,
+                "steps": study.steps,
+                "schedule": study.schedule,
+            }
             run = Run(unpack(trial.pop("config")), **trial, **options, distributed=True)
             try:
                 self._call(run)

@@ -38,6 +38,7 @@ class Relay:
             with suppress(EOFError, OSError, AuthenticationError), self._listener.accept() as connection:
                 if (request := connection.recv()) is None:
                     return
+                reply: tuple[Any, Exception | None]
                 try:
                     reply = answer(*request), None
                 except Exception as error:
@@ -73,11 +74,11 @@ class Relayed:
         try:
             with Client(self.address, authkey=self.key) as connection:
                 connection.send(request)
-                result, error = connection.recv()
+                result, failure = connection.recv()
         except (OSError, EOFError) as error:
             raise UsageError(
                 "the trial that started this process has ended: have its function wait for its ranks"
             ) from error
-        if error:
-            raise error
+        if failure:
+            raise failure
         return result

@@ -1,0 +1,34 @@
+import pytest
+from torch.distributed import HashStore
+
+from foretune.errors import UsageError
+from foretune.links.ranks import Ranks
+
+
+@pytest.fixture
+def store():
+    return HashStore()
+
+
+def three(store):
+    return [Ranks(store, rank, 3, "run") for rank in range(3)]
+
+
+def test_all_get_rank_0s_value_or_error_and_nothing_stays_in_the_store(store):
+    ranks = three(store)
+    assert [each.decide("report", 4, lambda each=each: [each.rank, 0.1]) for each in ranks] == [[0, 0.1]] * 3
+    for each, kind in zip(ranks, (ZeroDivisionError, RuntimeError, RuntimeError), strict=True):
+        with pytest.raises(kind, match="division by zero"):
+            each.decide("report", 8, lambda: 1 / 0)
+    assert store.num_keys() == 0
+
+
+def test_a_rank_that_has_missed_a_report_is_told(store):
+    first, second, _ = three(store)
+    first.decide("report", 4, dict)
+    with pytest.raises(UsageError, match="on every rank"):
+        second.decide("update", 32, dict)
+
+
+def test_a_meeting_needs_every_rank(store):
+    assert [each.meet(0.01) for each in three(store)] == [False, False, True]
