@@ -126,6 +126,7 @@ def _mlp() -> nn.Module:
 
 NETWORKS = {  # each with its batch size
     "MLP": (_mlp, 128),
+    "MLP at batch 32": (_mlp, 32),
     "CNN": (lambda: _convolutions(nn.Identity), 16),
     "CNN with batch norm": (lambda: _convolutions(nn.BatchNorm2d), 16),
     "Transformer with dropout": (_transformer, 8),
