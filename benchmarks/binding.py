@@ -63,13 +63,14 @@ def row(setup: str) -> list[str]:
             cells[side] = pair[side]() / BLOCK
     plain, added = times[:, 0].mean(), times[:, 1] - times[:, 0]
     share = "{:.1%} ({:.1%} to {:.1%})".format(*interval(added / plain))
-    return [setup, f"{plain * 1e6:.0f}", f"{added.mean() * 1e6:.1f}", share]
+    verdict = "met" if added.mean() < 0.02 * plain else "missed"
+    return [setup, f"{plain * 1e6:.0f}", f"{added.mean() * 1e6:.1f}", share, verdict]
 
 
 def main() -> None:
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "something besides foretune")
-    header = ["Setup", "Plain step, microseconds", "Added", "Share (90% interval)"]
+    header = ["Setup", "Plain step, microseconds", "Added", "Share (90% interval)", "Under 2%"]
     method = (
         f"\n\nAn MLP of widths {'-'.join(map(str, WIDTHS))} under SGD at batch {BATCH}, over {UPDATES:,} "
         f"updates. A bound and a plain copy take turns every {BLOCK}. Mean CPU time on one thread; "
