@@ -1,7 +1,7 @@
 """Learns a schedule for a small regression network, then trains once more under it.
 
 Run it as `python examples/learn_schedule.py`, or get a report too with
-`foretune learn examples/learn_schedule.py:train --runs 64`.
+`foretune learn examples/learn_schedule.py:train --runs 32`.
 """
 
 import torch
@@ -47,7 +47,7 @@ def train(run):
 
 
 if __name__ == "__main__":
-    learned = ft.learn(train, space, minimize=minimize, steps=steps, runs=64, seed=0)
+    learned = ft.learn(train, space, minimize=minimize, steps=steps, runs=32, seed=0)
     print(f"Picked the {learned.picked}, from {learned.config}")
 
     model, optimizer = build(learned.config)

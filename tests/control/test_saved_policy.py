@@ -1,4 +1,4 @@
-"""The folder format-1 holds a policy as that format first wrote it. Never write it again."""
+"""Each folder format-N holds a policy as that format first wrote it. Never write one again."""
 
 from pathlib import Path
 
@@ -40,3 +40,9 @@ def test_the_users_torch_settings_change_no_decision():
 def test_a_folder_must_be_a_path(action):
     with pytest.raises(ft.UsageError, match="give its path, not NoneType"):
         action(None)
+
+
+def test_a_policy_in_format_2_keeps_its_warm_up_and_hold():
+    table = ft.Policy.load(FOLDER.with_name("format-2")).export()
+    rates = np.interp([7, 15, 47, 64, 79], table["steps"], table["lr"])
+    assert rates == pytest.approx([0.05, 0.1, 0.1, 0.05, 0.1 / 32])

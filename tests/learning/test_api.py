@@ -35,10 +35,10 @@ def outcomes(learned):
 @pytest.mark.parametrize("paper", [False, True])
 def test_every_budget_is_spent_exactly(method, paper):
     for runs in [*range(8, 300), 512, 11_520]:
-        budget = divide(runs, method, paper)
-        stages = [budget.search, math.prod(budget.heat), *budget.ppo, *budget.rounds, 2 * budget.final]
-        assert sum(stages) == runs
-        assert min(*budget.ppo, *budget.rounds[paper:], 1) >= 1
+        for spent in [1] if paper else [0, 8, runs - 3, runs - 1, runs]:
+            budget = divide(runs, method, paper, spent)
+            assert sum([budget.search, *budget.ppo, *budget.rounds, 2 * budget.final]) == runs - spent
+            assert min([*budget.ppo, *budget.rounds[1:], 1]) >= 1
 
 
 def test_the_example_of_a_users_own_function(tmp_path, monkeypatch, caplog):
@@ -88,22 +88,21 @@ def test_the_example_of_a_users_own_function(tmp_path, monkeypatch, caplog):
     assert steered.curve.last("val_loss") == pytest.approx(decider.value)
 
 
-def test_the_answer_wins_its_race_and_bad_runs_are_only_data(tmp_path):
+def test_the_answer_is_good_and_bad_runs_are_only_data(tmp_path):
     def train(run):
-        if run.config["lr"] < 3e-3:
+        if run.config["lr"] < 0.1:
             raise MemoryError
         bowl(run)
 
     learned = learn(
         train,
-        {"lr": ft.Float(1e-3, 100, log=True, live=True)},
+        {"lr": ft.Float(1e-3, 1000, log=True, live=True)},
         runs=40,
         method="simple",
         store=tmp_path / "a.db",
     )
     assert {trial.state for trial in learned.study.trials} == {"complete", "diverged", "failed"}
-    means = {name: np.mean([trial.value for trial in trials]) for name, trials in learned.final.items()}
-    assert means[learned.picked] == min(means.values()) < 0.002
+    assert learned.final[learned.picked][0].value < 0.001
     assert len({tuple(trial.seed for trial in trials) for trials in learned.final.values()}) == 1
 
 
@@ -126,7 +125,7 @@ def test_ppo_on_real_runs_finds_a_known_optimum():
     assert learned.policy.base is None
 
 
-@pytest.mark.parametrize(("method", "paper", "stop"), [("simple", False, 8), ("ppo", True, 7)])
+@pytest.mark.parametrize(("method", "paper", "stop"), [("simple", False, 6), ("ppo", True, 7)])
 def test_ctrl_c_loses_nothing_and_changes_nothing(tmp_path, method, paper, stop):
     calls = []
 
@@ -142,8 +141,9 @@ def test_ctrl_c_loses_nothing_and_changes_nothing(tmp_path, method, paper, stop)
     resumed = learn(train, store=tmp_path / "a.db", **options)
     assert len(calls) == 11
     assert outcomes(resumed) == outcomes(learn(store=tmp_path / "b.db", **options))
-    with pytest.raises(ft.UsageError, match="runs=10, not 12"):
-        learn(store=tmp_path / "a.db", **options | {"runs": 12})
+    runs = 12 if paper else 9
+    with pytest.raises(ft.UsageError, match=f"runs=10, not {runs}"):
+        learn(store=tmp_path / "a.db", **options | {"runs": runs})
 
 
 @pytest.mark.parametrize(
@@ -172,6 +172,10 @@ def test_a_faulty_function_is_named_early_and_can_be_mended(tmp_path, train, com
         ({"space": {"lr": ft.Float(0, 1)}}, "live=True"),
         ({"start": {"lr": 0.1}}, "paper=True"),
         ({"paper": True, "start": {"rate": 0.1}}, "rate"),
+        ({"earlier": 3}, "studies, stores, logs or curves"),
+        ({"earlier": ft.Curve([1], {"loss": [1]})}, "has a result for 'val_loss'"),
+        ({"earlier": "absent.db"}, "absent.db"),
+        ({"earlier": [], "paper": True}, "default recipe"),
         ({"train": None}, "training function"),
     ],
 )
@@ -181,12 +185,12 @@ def test_bad_arguments_are_refused_before_a_file_is_made(tmp_path, options, comp
     assert not list(tmp_path.iterdir())
 
 
-def test_a_small_space_is_not_searched_twice():
+def test_a_rate_on_a_grid_stays_on_it():
     def train(run):
         run.report(val_loss=abs(run.controls["lr"] - 2), step=1)
 
     learned = learn(train, {"lr": ft.Int(1, 3, live=True)}, steps=1, store=":memory:")
-    assert (learned.spent["survey"] + learned.spent["search"], learned.config) == (3, {"lr": 2})
+    assert learned.config == {"lr": 2}
 
 
 def test_workers_run_each_policy_as_this_process_does():
@@ -204,16 +208,16 @@ def test_workers_run_each_policy_as_this_process_does():
 
 def test_a_whole_batch_of_failures_does_not_end_the_search():
     def train(run):
-        if run.schedule and run.schedule.temperature:  # every run of the learned policy
+        if getattr(run.schedule, "temperature", 0):  # every run of the learned policy
             raise FloatingPointError
         bowl(run)
 
-    learned = learn(train, runs=36, method="simple", store=":memory:")
-    assert learned.spent["round 1"] > 5
+    learned = learn(train, runs=36, store=":memory:")
+    assert learned.spent["PPO batch 1"] + learned.spent["PPO batch 2"] > 5
     assert learned.picked == "best plain schedule"
 
 
-@pytest.mark.parametrize("breaks_at", [4, 30])
+@pytest.mark.parametrize("breaks_at", [8, 32])
 def test_a_function_that_breaks_midway_keeps_its_budget(tmp_path, breaks_at):
     calls = []
 
@@ -223,11 +227,11 @@ def test_a_function_that_breaks_midway_keeps_its_budget(tmp_path, breaks_at):
             raise OSError("the disk is full")
         bowl(run)
 
-    # With 30 calls made, only the final race is left.
+    # With 32 calls made, only the final race is left.
     with pytest.raises(ft.UsageError, match="the disk is full"):
-        learn(breaking, runs=32 if breaks_at == 4 else 34, store=tmp_path / "a.db")
+        learn(breaking, runs=32 if breaks_at == 8 else 34, store=tmp_path / "a.db")
     assert len(calls) <= breaks_at + 9
-    learned = learn(runs=32 if breaks_at == 4 else 34, store=tmp_path / "a.db")
+    learned = learn(runs=32 if breaks_at == 8 else 34, store=tmp_path / "a.db")
     assert all(trial.state == "complete" for trial in learned.final["best plain schedule"])
 
 

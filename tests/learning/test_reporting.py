@@ -78,7 +78,8 @@ def test_a_policy_keeps_the_shape_of_the_users_scheduler(paper, tmp_path, caplog
 
 def test_the_default_shape_is_not_taken_for_the_users(learned):
     for result in (learned, learn(lambda run: descend(run.bind, False))):
-        assert result.policy.base == ft.schedules.Linear()
+        assert result.candidates[PLAIN].base == ft.schedules.Linear()
+        assert result.candidates[LEARNED].frame.own_shape is None
 
 
 @pytest.mark.parametrize(("steps", "sound"), [([4, 8, 12], 2), ([4, 8, 10], 2), ([1, 2, 3], 0)])

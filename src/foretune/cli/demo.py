@@ -16,11 +16,11 @@ _COLUMNS, _ROWS = 60, 6
 
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("foretune-demo"),
-    runs: Annotated[int, typer.Option(help="Real runs in all.")] = 600,
+    runs: Annotated[int, typer.Option(help="Real runs in all.")] = 160,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same search.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Learn a schedule for a small real network, offline, in one to three minutes.
+    """Learn a schedule for a small real network, offline, in under a minute.
 
     Example: foretune demo
     """

@@ -14,8 +14,9 @@ import typer
 
 from foretune.cli.output import format_table, print_json, printable, progress_bar, quiet_stdout
 from foretune.errors import UsageError
+from foretune.executors import Processes, Ray, Workers
 
-_TASK, _FUNCTION = "For a built-in task", "For a function"
+_TASK, _FUNCTION, _WHERE = "For a built-in task", "For a function", "Where runs train"
 
 
 class Method(StrEnum):
@@ -35,7 +36,17 @@ def learn(
         int | None,
         typer.Option(min=0, help="Fresh seeds for each schedule.", show_default="an eighth of the runs"),
     ] = None,
-    workers: Annotated[int, typer.Option(min=1, help="Processes for real runs.")] = 1,
+    earlier: Annotated[
+        list[str] | None, typer.Option(help="A store or a log with runs to start from. May be repeated.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Real runs at a time.", show_default="1", rich_help_panel=_WHERE)
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster.", rich_help_panel=_WHERE)
+    ] = None,
+    cpus: Annotated[int | None, typer.Option(min=1, help="For each run.", rich_help_panel=_WHERE)] = None,
+    gpus: Annotated[float | None, typer.Option(min=0, help="For each run.", rich_help_panel=_WHERE)] = None,
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results.", show_default="named after the options")
     ] = None,
@@ -60,11 +71,12 @@ def learn(
 
     A function's file defines `space`, and may define `steps` and `minimize` or `maximize`.
 
-    After an interruption, the same command goes on from the last finished run.
+    After an interruption, the same command goes on from the last finished run. With the same --out or
+    --store, a larger --runs extends the search.
 
-    Example: foretune learn mnist1d --runs 512
+    Example: foretune learn mnist1d --runs 64
 
-    Example: foretune learn train.py:train --minimize val_loss --steps 12000 --runs 64
+    Example: foretune learn train.py:train --minimize val_loss --steps 12000 --runs 32 --earlier runs.db
     """
     from foretune.learning import builtin, job
     from foretune.tasks import load_task
@@ -78,6 +90,7 @@ def learn(
     for option, value in foreign.items():
         if value is not None:
             raise UsageError(f"--{option} does not apply to {target}: leave it out")
+    where = _workers(workers, ray, cpus, gpus)
     words = [Path(target).name, size, steps, "paper" if paper else None, method, runs, f"seed{seed}"]
     words += [] if check is None else [f"check{check}"]
     words += [_fingerprint(_source(target)[0] if is_function else data)]
@@ -85,7 +98,9 @@ def learn(
 
     # What the user's code prints must not spoil the JSON.
     with stages() as progress, quiet_stdout(as_json):
-        options = job.Options(out, store, runs, check, seed, method.value, paper, workers, progress)
+        options = job.Options(
+            out, store, runs, check, seed, method.value, paper, where, progress, earlier or None
+        )
         if is_function:
             train, problem = _load(target, steps, minimize, maximize)
             summary = job.run_function(target, train, problem, options)
@@ -94,6 +109,12 @@ def learn(
             task = load_task(target, size or "small", data, device, holdout=holdout, steps=steps)
             summary = job.run_task(task, data, options)
     (print_json if as_json else print_summary)(summary)
+
+
+def _workers(count: int | None, ray: str | None, cpus: int | None, gpus: float | None) -> Workers:
+    if ray is not None:
+        return Ray(ray, count=count, cpus=cpus or 1, gpus=gpus or 0)
+    return count or 1 if cpus is None and gpus is None else Processes(count or 1, threads=cpus, gpus=gpus)
 
 
 def _source(target: str) -> tuple[Path, str]:
@@ -155,7 +176,7 @@ def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
             if stage not in bars:
                 stack.close()
                 bars.clear()
-                if announce:
+                if announce and total:
                     print(
                         f"{stage} ({total} {'updates' if ':' in stage else 'real runs'})",
                         file=sys.stderr,

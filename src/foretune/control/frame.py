@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foretune.control.actions import Control, limits_of
+from foretune.control.actions import limits_of
 from foretune.errors import UsageError
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Plan, Setup
 from foretune.records.trial import Objective
-from foretune.schedules import Constant, Linear
+from foretune.schedules import WSD, Constant, Linear
+from foretune.space.levels import Control
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Frame:
     static: Sequence[float] = ()  # the other parameters, as the forecaster reads them
     decays: bool = True  # whether the rate is a multiple of warm-up and linear decay
     own_shape: OwnShape | None = None  # what the rate is a multiple of instead, under a user's scheduler
+    warmup: float = 0.05  # as a share of the run
+    hold: float = 0.0  # the share of the rest for which the rate stays at its peak, before the decay
 
     @property
     def names(self) -> list[str]:
@@ -64,16 +67,31 @@ class Frame:
         return np.stack([control.value(levels[..., c]) for c, control in enumerate(self.controls)], -1)
 
     @property
-    def base(self) -> OwnShape | Linear | None:
-        return self.own_shape or (Linear() if self.decays else None)
+    def base(self) -> OwnShape | Linear | WSD | None:
+        if self.own_shape or not self.decays:
+            return self.own_shape
+        return WSD(warmup=self.warmup, decay=self._decay) if self.hold else Linear(warmup=self.warmup)
+
+    @property
+    def _decay(self) -> float:
+        return (1 - self.warmup) * (1 - self.hold)
 
     def rate_shape(self, updates: Floats, steps: float) -> Floats:
         return (self.base or Constant()).plan(Curve(), Setup({"lr": 1.0}, steps))(updates)["lr"]
 
     def corners(self, steps: float) -> Floats:
         """The steps at which a control may jump or bend."""
-        bends = self.own_shape.ends_at(steps) if self.own_shape else [Linear().warmup * steps]
+        bends = self.own_shape.ends_at(steps) if self.own_shape else self._bends(steps)
         return np.floor([0, *self.ends_at(steps), steps, *bends])
+
+    def _bends(self, steps: float) -> Floats:
+        return steps * np.array([self.warmup, 1 - self._decay if self.hold else self.warmup])
+
+    def mean_shape(self, ends: Floats) -> Floats:
+        """The mean of the rate's shape up to each of `ends`, from the one before."""
+        starts = np.append(0, ends[:-1])
+        updates = np.floor(starts[:, None] + (ends - starts)[:, None] * (np.arange(1024) + 0.5) / 1024)
+        return self.rate_shape(updates.ravel(), self.steps).reshape(len(ends), -1).mean(1)
 
     @cached_property
     def shares(self) -> Floats:

@@ -19,7 +19,7 @@ from foretune.records.protocols import Plan, Schedule, Setup
 from foretune.records.trial import Objective
 
 EVALUATION_TEMPERATURE = 0.3
-KIND, FORMAT = "policy", 1
+KIND, FORMAT = "policy", 2  # format 1 had no `warmup` and `hold` in its frame, and takes their defaults
 _REMEMBERED = 8192  # decisions
 
 

@@ -5,40 +5,40 @@ from dataclasses import dataclass
 import numpy as np
 
 FEWEST_RUNS = 8
+_ONLY_SEARCH = 128  # up to here, runs do more in the search than around one policy
 
 
 @dataclass(frozen=True)
 class Budget:
-    search: int = 0  # plain schedules, one run each
-    heat: tuple[int, int] = (1, 0)  # the best of those, and the seeds that each is run again with
+    search: int = 0  # designs, one run each
     ppo: tuple[int, ...] = ()  # batches of PPO on real runs
     rounds: tuple[int, ...] = ()  # the real batch of each round of SimPLe
     final: int = 0  # seeds for the policy against the best plain schedule
     practice: int = 0  # simulated batches in each round
 
 
-def divide(runs: int, method: str, paper: bool) -> Budget:
-    """For the paper's recipe, `runs` is what its pilot run has left."""
-    practice = int(np.clip(runs // 4, 4, 30))
-    batch = int(np.clip(runs // 16, 4, 128))
+def divide(runs: int, method: str, paper: bool, spent: int = 0) -> Budget:
+    """What is left of `runs` after `spent`: the paper's pilot runs, or a search that is being extended."""
+    left = max(runs - spent, 0)
+    batch = int(np.clip(left // 16, 4, 128))
     if paper:
         if method == "ppo":
-            return Budget(ppo=_batches(runs, batch))
-        corpus = _batches(runs, batch)[: max(runs // batch // 2, 1)]
-        left = runs - sum(corpus)
+            return Budget(ppo=_batches(left, batch))
+        corpus = _batches(left, batch)[: max(left // batch // 2, 1)]
+        rest = left - sum(corpus)
         # The first round fits the corpus and collects nothing. With no anchor, the policy has far to go.
-        return Budget(
-            ppo=corpus, rounds=(0, *_parts(left, min(max(left // 12, 1), 4))), practice=2 * practice
-        )
+        rounds = (0, *_parts(rest, min(max(rest // 12, 1), 4)))
+        return Budget(ppo=corpus, rounds=rounds, practice=2 * int(np.clip(left // 4, 4, 30)))
 
-    # Few runs go furthest in the search; with many, it has converged long before they are spent.
-    search = round(runs * np.interp(np.log2(runs), [4, 9], [0.62, 0.34]))
-    heat = (4, runs // 64) if runs >= 256 else (3, runs // 48)
-    final = max(runs // 16, 1)
-    left = runs - search - heat[0] * heat[1] - 2 * final
+    # A short race cannot part two good schedules, so it only guards against one that fails on other seeds.
+    final = min(max(runs // (32 if runs <= _ONLY_SEARCH else 16), 1), 32, left // 4)
+    share, left = 0.7 * max(1 - _ONLY_SEARCH / runs, 0), left - 2 * final
     if method == "ppo":
-        return Budget(search, heat, ppo=_batches(left, batch), final=final)
-    return Budget(search, heat, (), _parts(left, min(max(left // 10, 1), 4)), final, practice)
+        real = round(max(share, 0.4) * left)
+        return Budget(left - real, ppo=_batches(real, batch) if real else (), final=final)
+    real = round(share * left) if share * left >= 12 else 0
+    rounds = _parts(real, min(max(real // 24, 1), 4))
+    return Budget(left - real, rounds=rounds, final=final, practice=int(np.clip(runs // 12, 3, 30)))
 
 
 def _parts(total: int, count: int) -> tuple[int, ...]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from foretune.control.actions import Control
 from foretune.control.frame import Frame, OwnShape
 from foretune.forecasting.series import SeriesData
 from foretune.forecasting.series.data import interval_means
@@ -14,6 +13,7 @@ from foretune.learning.race import loss_of
 from foretune.records.curve import Curve, Floats
 from foretune.records.trial import Config, State, Trial
 from foretune.space import Choice, Space
+from foretune.space.levels import Control
 from foretune.study.study import Study
 
 _MOST_METRICS = 4
@@ -55,7 +55,7 @@ def frame_of(study: Study, trial: Trial, decays: bool) -> Frame:
         ends=ends.tolist(),
         typical=np.nan_to_num(data.values[0]).tolist(),
         rate_shares=np.maximum(rates, 1e-9).tolist(),
-        static=_static(space, trial.config),
+        static=static_of(space, trial.config),
         decays=decays,
     )
     return replace(frame, own_shape=_own_shape(frame, curve)) if start.get("lr") else frame
@@ -67,19 +67,12 @@ def _own_shape(frame: Frame, curve: Curve) -> OwnShape | None:
     ends = ends[ends > 0]
     ends = ends[np.linspace(0, len(ends) - 1, min(len(ends), _MOST_PIECES)).round().astype(int)]
     shares = interval_means(*curve.control("lr"), ends) / frame.start["lr"]
-    starts = np.append(0, ends[:-1])
-    updates = np.floor(starts[:, None] + (ends - starts)[:, None] * (np.arange(1024) + 0.5) / 1024)
-    if np.allclose(
-        shares,
-        frame.rate_shape(updates.ravel(), frame.steps).reshape(len(ends), -1).mean(1),
-        rtol=0,
-        atol=_SAME_SHAPE,
-    ):
+    if np.allclose(shares, frame.mean_shape(ends), rtol=0, atol=_SAME_SHAPE):
         return None
     return OwnShape((ends / frame.steps).tolist(), np.maximum(shares, 1e-9).tolist(), frame.steps)
 
 
-def _static(space: Space, config: Config) -> list[float]:
+def static_of(space: Space, config: Config) -> list[float]:
     return [
         parameter.encode(config[name])
         for name, parameter in space.parameters.items()
@@ -109,7 +102,7 @@ def series_of(space: Space, frame: Frame, trials: Sequence[Trial]) -> SeriesData
 
     if not (kept := list(filter(usable, trials))):
         return None
-    static = np.array([_static(space, trial.config) for trial in kept])
+    static = np.array([static_of(space, trial.config) for trial in kept])
     curves = [_marked(trial, frame) for trial in kept]
     return SeriesData.from_curves(curves, frame.metrics, frame.names, static, frame.ends)
 

@@ -1,21 +1,22 @@
 """The whole job behind `foretune learn`: learn, check on fresh runs, and write the results to a folder."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from foretune.control import policy
 from foretune.errors import UsageError
+from foretune.executors import Workers
 from foretune.forecasting import files
 from foretune.learning import builtin
 from foretune.learning.api import learn
 from foretune.learning.budget import FEWEST_RUNS
 from foretune.learning.race import race
-from foretune.learning.recipes import Learned
+from foretune.learning.recipes import Learned, request_for
 from foretune.learning.report import Comparison, summarise, write_report
-from foretune.learning.runs import Progress, RealRuns, Request
+from foretune.learning.runs import CHECK, Progress, RealRuns, Request
 from foretune.run import Run
 from foretune.schedules import Constant
 from foretune.tasks import Task
@@ -30,8 +31,9 @@ class Options:
     seed: int
     method: str
     paper: bool
-    workers: int
+    workers: Workers
     progress: Progress
+    earlier: Sequence[str] | None = None
 
     def split(self, schedules: int) -> tuple[int, dict[str, Any]]:
         """The fresh seeds for each of so many schedules, and the arguments of `learn`."""
@@ -45,7 +47,10 @@ class Options:
             )
         files.check_writable(self.out / "policy", kind=policy.KIND, version=policy.FORMAT)
         self.out.mkdir(parents=True, exist_ok=True)
-        passed = {name: getattr(self, name) for name in ("seed", "method", "paper", "workers", "progress")}
+        passed = {
+            name: getattr(self, name)
+            for name in ("seed", "method", "paper", "workers", "progress", "earlier")
+        }
         return seeds, passed | {"runs": left, "store": self.store or self.out / "runs.db"}
 
 
@@ -75,8 +80,8 @@ def _compare(
 ) -> Comparison:
     if not seeds:
         return Comparison(learned.final, learned.policy.objective.name, fresh=False)
-    entries = {name: Request(learned.config, one) for name, one in learned.candidates.items()}
-    return Comparison(race(runs, "check", {**entries, **baselines}, seeds), metric, fresh=True)
+    entries = {name: request_for(one, learned.config) for name, one in learned.candidates.items()}
+    return Comparison(race(runs, CHECK, {**entries, **baselines}, seeds), metric, fresh=True)
 
 
 def _write(out: Path, title: str, learned: Learned, comparison: Comparison) -> dict[str, Any]:

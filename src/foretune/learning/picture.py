@@ -1,7 +1,7 @@
 """The six panels of a search's report."""
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle, groupby, product
+from itertools import cycle, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -161,9 +161,9 @@ def _spending(axes: "Axes", learned: Learned) -> None:
     # A few very poor runs must not squeeze the rest into a line.
     best, poor, worst = np.quantile(losses[np.isfinite(losses)], [0, 0.9, 1])
     edge = min(poor + 0.8 * (poor - best), worst) if poor > best else worst
-    stages = groupby(range(len(trials)), lambda n: trials[n].tags["stage"].rstrip(" 0123456789"))
-    for (stage, members), colour in zip(stages, cycle(COLOURS)):
-        rows = np.array(list(members))
+    stages = np.array([trial.tags["stage"].rstrip(" 0123456789") for trial in trials])
+    for stage, colour in zip(dict.fromkeys(stages), cycle(COLOURS)):
+        rows = np.flatnonzero(stages == stage)
         shown, bad = rows[losses[rows] <= edge], rows[np.isinf(losses[rows])]
         label = f"{stage}: {len(rows)} runs" + (f", {len(bad)} diverged or failed (x)" if len(bad) else "")
         axes.plot(shown + 1, objective.sign * losses[shown], ".", markersize=4, color=colour, label=label)

@@ -9,6 +9,8 @@ import numpy as np
 from foretune.learning.runs import RealRuns, Request
 from foretune.records.trial import Objective, State, Trial
 
+_MODEL_SEEDS = 6
+
 
 def loss_of(trial: Trial, objective: Objective) -> float:
     """Lower is better, and a run that diverged or failed is worse than any other."""
@@ -24,12 +26,16 @@ def race(runs: RealRuns, stage: str, entries: Mapping[str, Request], seeds: int)
     return {name: trials[place :: len(entries)] for place, name in enumerate(entries)}
 
 
-def winner(results: Mapping[str, Sequence[Trial]], objective: Objective) -> str:
-    """The entry with the fewest bad runs, then the best mean; the earlier one on a tie."""
+def winner(results: Mapping[str, Sequence[Trial]], objective: Objective, leads: Mapping[str, float]) -> str:
+    """The entry with the fewest bad runs, then the best mean; the earlier one on a tie.
+
+    `leads` are what a model of the runs before expects each entry to gain. That counts as a few more seeds.
+    """
 
     def standing(name: str) -> tuple[int, float]:
         losses = np.array([loss_of(trial, objective) for trial in results[name]])
         sound = losses[np.isfinite(losses)]
-        return len(losses) - len(sound), sound.mean() if len(sound) else 0.0
+        mean = sound.mean() if len(sound) else 0.0
+        return len(losses) - len(sound), mean - leads.get(name, 0) * _MODEL_SEEDS / max(len(sound), 1)
 
     return min(results, key=standing)

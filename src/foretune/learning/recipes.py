@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from foretune.control.policy import Policy
-from foretune.errors import UsageError
 from foretune.forecasting.series import SeriesForecaster
-from foretune.learning.budget import divide
+from foretune.learning.budget import Budget, divide
 from foretune.learning.corpus import frame_of, kind_of
-from foretune.learning.race import loss_of, race, winner
+from foretune.learning.earlier import Source
+from foretune.learning.race import race, winner
 from foretune.learning.rounds import Learner, Round
-from foretune.learning.runs import RealRuns, Request, own_trials
+from foretune.learning.runs import CHECK, RealRuns, Request, own_trials
+from foretune.learning.search import Found, Search
 from foretune.records.trial import Config, State, Trial
 from foretune.schedules import Constant
-from foretune.study.dispatch import SpaceUsedUpError, log
+from foretune.study.dispatch import log
 from foretune.study.study import Study
 
 PLAIN, LEARNED = "best plain schedule", "learned policy"
@@ -45,47 +45,56 @@ class Learned:
         return dict(Counter(trial.tags["stage"] for trial in own_trials(self.study)))
 
 
-def default_recipe(runs: RealRuns, total: int, method: str) -> Learned:
-    """Search plain schedules, learn a policy around the best, and let real runs choose between the two."""
-    study, budget = runs.study, divide(total, method, paper=False)
-    objective = study.objectives[0]
+def default_recipe(runs: RealRuns, total: int, method: str, sources: Sequence[Source]) -> Learned:
+    """Search designs, learn a policy around the best, and race it against the best plain schedule."""
+    budget = divide(total, method, paper=False, spent=runs.spent_before)
+    return _conclude(runs, Search(runs, sources).find(budget.search), budget)
 
-    (seed,) = runs.common_seeds(1)
-    # The forecaster needs runs from all over the space, wherever the sampler soon settles.
-    spread = _spread_out(study, min(budget.search // 3, 4 * len(study.space) + 8))
-    searched = runs.get("survey", [Request(config, seed=seed) for config in spread])
-    searched += runs.get("search", [Request(seed=seed)] * (budget.search - len(spread)))
-    ranked = sorted(_complete(study, searched), key=lambda trial: loss_of(trial, objective))
-    leaders = {str(trial.number): trial for trial in ranked[: budget.heat[0]]}
-    heat = race(
-        runs, "heat", {name: Request(trial.config) for name, trial in leaders.items()}, budget.heat[1]
+
+def first_recipe(runs: RealRuns, total: int) -> Learned:
+    """The answer of a search that the first release took as far as its final race, from what it stored."""
+    trials = own_trials(runs.study)
+    stages = Counter(trial.tags["stage"] for trial in trials)
+    config = next(trial.config for trial in trials if trial.tags["stage"] == "final")
+    best = next(trial for trial in trials if trial.config == config and trial.state is State.COMPLETE)
+    plain = Policy.plain(frame_of(runs.study, best, decays=True))
+    budget = Budget(
+        ppo=tuple(count for stage, count in stages.items() if stage.startswith("PPO")),
+        rounds=tuple(count for stage, count in stages.items() if stage.startswith("round")),
+        final=max(total // 16, 1),
+        practice=min(max(total // 4, 4), 30),
     )
-    best = leaders[winner({name: [trial, *heat[name]] for name, trial in leaders.items()}, objective)]
+    return _conclude(runs, Found(config, plain, plain), budget)
 
-    plain = Policy.plain(frame_of(study, best, decays=True))
-    tried = [*searched, *(trial for trials in heat.values() for trial in trials)]
-    corpus = [t for t in tried if kind_of(study.space, t.config) == kind_of(study.space, best.config)]
-    learner = Learner(runs, best.config, plain, corpus)
+
+def _conclude(runs: RealRuns, found: Found, budget: Budget) -> Learned:
+    study, leg = runs.study, runs.leg
+    corpus = [
+        trial
+        for trial in own_trials(study)
+        if kind_of(study.space, trial.config) == kind_of(study.space, found.config)
+        and trial.tags["stage"] != CHECK
+        and (trial.number < leg or not trial.tags["stage"].startswith(("PPO", "round", "final")))
+    ]
+    learner = Learner(runs, found.config, found.shaped, corpus)
     learner.run_ppo(budget.ppo)
     learner.run_simple(budget.rounds, budget.practice)
 
-    candidates = {PLAIN: plain, LEARNED: learner.policy}
-    final = race(
-        runs, "final", {name: Request(best.config, one) for name, one in candidates.items()}, budget.final
-    )
+    candidates = {PLAIN: found.plain, LEARNED: learner.policy}
+    entries = {name: request_for(policy, found.config) for name, policy in candidates.items()}
+    final = race(runs, "final", entries, budget.final)
     learner.note_real(final[LEARNED])
     learner.calibrate([*final[PLAIN], *final[LEARNED]])
-    picked = winner(final, objective)
+    picked = winner(final, study.objectives[0], {LEARNED: found.lead})
+    config = found.config | candidates[picked].start
     return Learned(
-        candidates[picked],
-        dict(best.config),
-        picked,
-        candidates,
-        final,
-        learner.forecaster,
-        learner.rounds,
-        study,
+        candidates[picked], config, picked, candidates, final, learner.forecaster, learner.rounds, study
     )
+
+
+def request_for(policy: Policy, config: Config) -> Request:
+    """Each candidate has its own starting values, and they share the rest of `config`."""
+    return Request(config | policy.start, policy)
 
 
 def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, Any]) -> Learned:
@@ -100,33 +109,16 @@ def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, An
             len(pilots) == 1 and pilots[0].state is State.FAILED
         )  # an error may be no fault of the values
         requests.append(Request(dict(start) if once_more else None, Constant()))
-    pilot = _complete(study, pilots)[0]
+    if (pilot := pilots[-1]).state is not State.COMPLETE:
+        raise runs.all_bad()
     if pilot.config != start:
         log.warning(f"the run from {dict(start)} went bad ({pilots[0].reason}); starting from {pilot.config}")
 
-    budget = divide(total - len(pilots), method, paper=True)
+    budget = divide(total, method, paper=True, spent=len(pilots))
     learner = Learner(runs, pilot.config, Policy(frame_of(study, pilot, decays=False)), [pilot])
     learner.run_ppo(budget.ppo)
     learner.run_simple(budget.rounds, budget.practice)
     policy = learner.policy
     return Learned(
         policy, dict(pilot.config), LEARNED, {LEARNED: policy}, {}, learner.forecaster, learner.rounds, study
-    )
-
-
-def _spread_out(study: Study, count: int) -> list[Config]:
-    sobol = Study(study.space, sampler="sobol", seed=study.seed)
-    with suppress(SpaceUsedUpError):
-        for _ in range(count):
-            sobol.tell(sobol.ask(), 0.0)
-    return [trial.config for trial in sobol.trials]
-
-
-def _complete(study: Study, trials: Sequence[Trial]) -> list[Trial]:
-    if complete := [trial for trial in trials if trial.state is State.COMPLETE]:
-        return complete
-    study.annotate(**{"first trial": len(study.trials)})  # the next call begins again
-    raise UsageError(
-        f"all of the first {len(trials)} runs diverged or failed (the last: {trials[-1].reason}): "
-        "mend the function or narrow the space, and call again"
     )

@@ -101,8 +101,11 @@ class Learner:
     def run_simple(self, batches: Sequence[int], practice: int) -> None:
         """SimPLe: collect real runs, fit the forecaster, and improve the policy inside it."""
         study = self.runs.study
-        folders = {number: study.folder / f"round-{number}" for number in range(1, len(batches) + 1)}
-        done = max((n for n in folders if f"round {n}" in study.metadata and folders[n].exists()), default=0)
+        keys = [self.runs.key(f"round {number}") for number in range(len(batches) + 1)]
+        folders = [study.folder / key.replace(" ", "-") for key in keys]
+        done = max(
+            (n for n, key in enumerate(keys) if key in study.metadata and folders[n].exists()), default=0
+        )
         for number, count in enumerate(batches, 1):
             stage, folder = f"round {number}", folders[number]
             playing = replace(self.policy, temperature=1.0)
@@ -115,10 +118,10 @@ class Learner:
                 outcome = self._practise(stage, forecaster, new, practice)
                 forecaster.save(folder / "forecaster")
                 self.policy.save(folder / "policy")
-                study.annotate(**{stage: outcome})  # last, for this marks the round as done
-                shutil.rmtree(study.folder / f"round-{number - 1}", ignore_errors=True)
+                study.annotate(**{keys[number]: outcome})  # last, for this marks the round as done
+                shutil.rmtree(folders[number - 1], ignore_errors=True)
             self.corpus += new
-            stored = study.metadata[stage]
+            stored = study.metadata[keys[number]]
             simulated = stored["simulated"]
             if simulated is None:
                 simulated = self.policy.objective.sign * np.inf
@@ -155,7 +158,7 @@ class Learner:
         self, stage: str, forecaster: SeriesForecaster, new: Sequence[Trial], batches: int
     ) -> dict[str, Any]:
         policy, seed = self.policy, self.runs.seeds(stage, 1)[0]
-        if not self._paper:
+        if new and not self._paper:
             # The forecaster is only trusted near real runs, so each round starts again from the best.
             own = [trial for trial in (*self.corpus, *new) if trial.config == self.config]
             common = self.runs.common_seeds(max(len(new) // _RUNS_A_SEED, 1))
@@ -167,7 +170,8 @@ class Learner:
         log = trainer.practise(
             forecaster, self._rewards(), batches=batches, runs=_SIMULATED_RUNS, seed=seed, progress=progress
         )
-        self.policy = trainer.policy(EVALUATION_TEMPERATURE)
+        # With no runs of its own behind it, a policy keeps to its likeliest actions, which the search tried.
+        self.policy = trainer.policy(EVALUATION_TEMPERATURE if new or self._paper else 0)
         # The paper's next real batch samples at temperature 1, and is to be compared with this.
         judged = trainer.policy(1.0) if self._paper else self.policy
         finals = simulate(judged, forecaster, 4 * _SIMULATED_RUNS, seed).observed[:, -1, 0]

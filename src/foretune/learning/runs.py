@@ -2,15 +2,16 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from foretune.errors import UsageError
+from foretune.executors import Workers
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Config, State, Trial
 from foretune.run import Run, as_number
@@ -20,8 +21,11 @@ from foretune.study.study import Study
 Progress = Callable[[str, int, int], None]
 """Takes the name of a stage, how much of it is done, and its size."""
 
+Stored = TypeVar("Stored")
+
+CHECK = "check"  # the stage of the fresh runs that score an answer; no recipe reads them
 _POPULATION = 32
-_SAMPLED_TOGETHER = 8  # a sampler does best when it sees each result before it proposes again
+_PROPOSED_TOGETHER = 8  # at most: a model does best when it sees each result before it proposes again
 _ENDED = (State.COMPLETE, State.DIVERGED, State.FAILED)
 _STREAK = 6  # failures in a row that look like a broken function and not like bad settings
 
@@ -49,6 +53,7 @@ class Request:
     config: Config | None = None
     schedule: Schedule | None = None
     seed: int | None = None
+    tags: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,24 +61,55 @@ class RealRuns:
     study: Study
     train: Callable[[Run], Any]
     population: Callable[[Sequence[Run]], Any] | None = None
-    workers: int = 1
+    workers: Workers = 1
     progress: Progress = lambda stage, done, total: None
     _completed: set[int] = field(default_factory=set, init=False)  # by this object, so `train` works today
+
+    @property
+    def leg(self) -> int:
+        """The trial at which the search was last given more runs; 0 if it never was."""
+        return int(self.study.metadata.get("leg", 0))
+
+    @property
+    def spent_before(self) -> int:
+        """The runs that ended before this leg."""
+        leg = self.leg
+        return sum(trial.number < leg for trial in own_trials(self.study))
+
+    def key(self, name: str) -> str:
+        """A name that no other leg uses."""
+        return f"{name} from {leg}" if (leg := self.leg) else name
+
+    def remember(self, name: str, decide: Callable[[], Stored]) -> Stored:
+        """Plain data that is decided once in a leg, whatever models and earlier runs a later call has."""
+        key = self.key(f"{name} at {self.study.metadata.get('first trial', 0)}")
+        if key not in self.study.metadata:
+            self.study.annotate(**{key: decide()})
+        stored: Stored = self.study.metadata[key]
+        return stored
 
     def generator(self, stage: str) -> np.random.Generator:
         """Each stage has its own random numbers, so that a resumed search draws the same."""
         return np.random.default_rng([self.study.seed, zlib.crc32(stage.encode())])
 
     def seeds(self, stage: str, count: int) -> list[int]:
-        return self.generator(f"{stage} seeds").integers(2**31, size=count).tolist()
+        return self.generator(self.key(f"{stage} seeds")).integers(2**31, size=count).tolist()
 
     def common_seeds(self, count: int) -> list[int]:
         """For the runs that explore. A seed's luck is much the same under all schedules, and so cancels."""
-        return self.seeds("common", count)
+        return self.generator("common seeds").integers(2**31, size=count).tolist()
 
-    def get(self, stage: str, requests: Sequence[Request]) -> list[Trial]:
-        """A trial for each request, in order. There are fewer only if the sampler has used the space up."""
-        ended = {t.tags["index"]: t for t in own_trials(self.study) if t.tags["stage"] == stage}
+    def get(self, stage: str, requests: Sequence[Request | Callable[[], Request]]) -> list[Trial]:
+        """A trial for each request, in order. There are fewer only if the sampler has used the space up.
+
+        A request that is a function is called when its run is about to start.
+        """
+        leg = self.leg
+        ended = {
+            trial.tags["index"]: trial
+            for trial in own_trials(self.study)
+            if trial.tags["stage"] == stage and trial.number >= leg
+        }
         streak: list[Trial] = []
         watching = True
 
@@ -93,19 +129,14 @@ class RealRuns:
                 raise UsageError(f"trial {trial.number} {complaint}")
 
         for _ in range(4):  # a run that is cut short, as when its worker dies, is asked for again
-            asks = [
-                vars(request) | {"tags": {"stage": stage, "index": index}}
-                for index, request in enumerate(requests)
-                if index not in ended
-            ]
-            if asks:
+            if missing := {index: one for index, one in enumerate(requests) if index not in ended}:
                 self.progress(stage, len(ended), len(requests))
                 try:
-                    self._make(asks, keep)
+                    self._make(stage, missing, keep)
                 except _StreakError:
                     self.stop_if_broken(streak)
                     watching = False
-        if any(index not in ended and request.config for index, request in enumerate(requests)):
+        if any(index not in ended and (callable(one) or one.config) for index, one in enumerate(requests)):
             raise UsageError(
                 f"a run of '{stage}' keeps losing its worker: look for a crash or a lack of memory"
             )
@@ -120,7 +151,7 @@ class RealRuns:
         if not sound:
             return
         run = self.study.ask(sound[0].config, seed=sound[0].seed, tags={"repeats": sound[0].number})
-        self.study.execute_all(self.train, [run], proven=True)
+        self.study.execute_all(self.train, [run], workers=self.workers, proven=True)
         if self.study.trials[-1].state is State.FAILED:
             aside = [*self.study.metadata.get("set aside", []), *(trial.number for trial in failed)]
             self.study.annotate(**{"set aside": aside})
@@ -129,15 +160,31 @@ class RealRuns:
                 f"they spent no budget, so mend the cause and go on with the store {self.study.store}"
             )
 
-    def _make(self, asks: list[dict[str, Any]], keep: Callable[[Trial], None]) -> None:
-        asked = self._asked(asks)
-        if self.population is None or self.workers > 1:
+    def all_bad(self) -> UsageError:
+        """The error for a search with no complete run. The next call begins again."""
+        trials = own_trials(self.study)
+        self.study.annotate(**{"first trial": len(self.study.trials)})
+        return UsageError(
+            f"all of the first {len(trials)} runs diverged or failed (the last: {trials[-1].reason}): "
+            "mend the function or narrow the space, and call again"
+        )
+
+    def _make(
+        self,
+        stage: str,
+        requests: Mapping[int, Request | Callable[[], Request]],
+        keep: Callable[[Trial], None],
+    ) -> None:
+        asked = self._asked(stage, requests)
+        if self.population is None or self.workers != 1:
             train = partial(_by_last_report, self.train, self.study.objectives[0].name)
             self.study.execute_all(
                 train, asked, workers=self.workers, callback=keep, proven=bool(self._completed)
             )
             return
-        while runs := list(islice(asked, _POPULATION if asks[0]["config"] else _SAMPLED_TOGETHER)):
+        proposed = any(map(callable, requests.values()))
+        together = min(max(len(requests) // 6, 2), _PROPOSED_TOGETHER) if proposed else _POPULATION
+        while runs := list(islice(asked, together)):
             try:
                 self.population(runs)
             except BaseException:
@@ -147,9 +194,12 @@ class RealRuns:
             for trial in [self.study.tell(run) for run in runs]:
                 keep(trial)
 
-    def _asked(self, asks: list[dict[str, Any]]) -> Iterator[Run]:
+    def _asked(self, stage: str, requests: Mapping[int, Request | Callable[[], Request]]) -> Iterator[Run]:
         try:
-            yield from (self.study.ask(**arguments) for arguments in asks)
+            for index, wanted in requests.items():
+                request = wanted() if callable(wanted) else wanted
+                tags = {"stage": stage, "index": index, **request.tags}
+                yield self.study.ask(request.config, request.schedule, request.seed, tags)
         except SpaceUsedUpError:
             return
 
