@@ -284,3 +284,14 @@ def test_late_trials_avoid_a_failing_band_around_the_best_value(bench, name):
     search = bench(name, SQUARE).run(loss, 80)
     assert np.mean([0.25 < config["x"] < 0.5 for config in search.configs[40:]]) < 0.25
     assert search.best < 0.02
+
+
+@models
+def test_forecasts_steer_the_search_where_last_values_mislead(bench, name):
+    def outcome(config):
+        if bowl(config) < 0.01:
+            return bowl(config)
+        forecast = {"forecast": bowl(config), "forecast_spread": 0.01}
+        return {"state": State.PAUSED, "values": (9 - bowl(config),), **forecast}
+
+    assert bench(name, SQUARE).run(outcome, trials_for(name) // 2).best < 3e-3

@@ -9,7 +9,7 @@ from foretune.stoppers import ASHA, Hyperband, Median, Patience, Screen
 STEPS = np.arange(100, 3001, 100)
 
 
-def replay(curves, stopper="auto", *, steps=3000, heed=True, **arguments):
+def replay(curves, stopper="cautious", *, steps=3000, heed=True, **arguments):
     """Each curve is (steps, losses), or (steps, a dict of metrics and perhaps lr)."""
 
     def train(run):
@@ -83,7 +83,7 @@ def test_a_spike_or_a_steady_rise_is_no_divergence():
     assert [trial.state for trial in replay([(STEPS, spike), (STEPS, STEPS - 100.0)])] == ["complete"] * 2
 
 
-@pytest.mark.parametrize("stopper", ["auto", "median", "asha"])
+@pytest.mark.parametrize("stopper", ["auto", "cautious", "median", "asha"])
 @pytest.mark.parametrize("steps", [3000, None])
 def test_runs_that_report_at_other_steps_are_compared_at_equal_progress(stopper, steps):
     odd = np.arange(97, 3000, 97)
@@ -93,7 +93,7 @@ def test_runs_that_report_at_other_steps_are_compared_at_equal_progress(stopper,
     assert "loss" in trials[-2].reason
 
 
-@pytest.mark.parametrize("stopper", ["auto", "median", "asha"])
+@pytest.mark.parametrize("stopper", ["auto", "cautious", "median", "asha"])
 @pytest.mark.parametrize("place", [2, 3, 9, 20])
 def test_one_noisy_evaluation_does_not_kill_a_good_run(stopper, place):
     losses = falling(0.7)[1]
@@ -101,7 +101,7 @@ def test_one_noisy_evaluation_does_not_kill_a_good_run(stopper, place):
     assert replay([*GOOD, (STEPS, losses)], stopper)[-1].state == "complete"
 
 
-def test_the_default_waits_for_the_decay_of_a_high_rate():
+def test_caution_waits_for_the_decay_of_a_high_rate():
     def decaying(peak, floor, *, recorded=True):
         rates = peak * np.minimum((3000 - STEPS) / 600, 1)
         return STEPS, {"loss": floor + rates} | ({"lr": rates} if recorded else {})
@@ -112,7 +112,7 @@ def test_the_default_waits_for_the_decay_of_a_high_rate():
     assert replay([*low, decaying(0.1, 1.6)])[-1].state == "stopped"
 
 
-def test_the_default_rarely_loses_the_winner_of_noisy_crossing_curves():
+def test_caution_rarely_loses_the_winner_of_noisy_crossing_curves():
     rng, lost, spent = np.random.default_rng(0), 0, []
     for _ in range(25):
         floors, powers = rng.exponential(0.5, (16, 1)), rng.uniform(0.4, 1.2, (16, 1))
@@ -135,7 +135,7 @@ def test_a_run_that_ignores_the_signal_and_reaches_steps_is_complete():
     assert replay([*GOOD, falling(3)], heed=False)[-1].state == "complete"
 
 
-@pytest.mark.parametrize("stopper", ["auto", "median", "asha"])
+@pytest.mark.parametrize("stopper", ["auto", "cautious", "median", "asha"])
 def test_with_two_objectives_only_a_dominated_run_is_stopped(stopper):
     def both(loss, accuracy):
         return STEPS, {"loss": falling(loss)[1], "accuracy": accuracy - 10 / STEPS}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -22,7 +23,7 @@ _CONTEXT = 3
 _NEIGHBOURS = 8
 _SAMPLES = 512
 _KEPT = 2048
-_LAG_KEPT = 0.5
+_DOUBT_OF_GAIN = 0.2
 
 
 class ForecastError(Exception):
@@ -60,9 +61,9 @@ class Forecasts:
             raise ForecastError(f"{type(error).__name__}: {error}") from error
         if outlook is None:
             return None
-        # Early on, the network draws a run towards its siblings' results, and so forgives too much of a lag.
-        lag = max(by_analogy(past, index, context, search).centre - outlook.centre, 0)
-        return dataclasses.replace(outlook, centre=outlook.centre + min(_LAG_KEPT * lag, outlook.above))
+        # Siblings that all gained alike make the network too sure that this run will gain no more.
+        gain = max(scale.forward(objective.sign * past.losses[-1:, index])[0] - outlook.centre, 0)
+        return dataclasses.replace(outlook, below=math.hypot(outlook.below, _DOUBT_OF_GAIN * gain))
 
     def _finals(
         self, trial: Trial, curve: Curve, objective: Objective, context: list[Curve], search: Search
@@ -99,6 +100,17 @@ def by_analogy(past: Track, index: int, siblings: Sequence[Track], search: Searc
     # Few siblings say little of how gains vary, and those far from the run say little of its own.
     variance = gains.var() + (gains.mean() / 2 / len(near)) ** 2 + (np.abs(ours - theirs).min() / 5) ** 2
     return Outlook.around(scale, float(ours + np.median(gains)), float(np.sqrt(variance)))
+
+
+def ending_as(sibling: Track, search: Search) -> list[Outlook]:
+    """For each objective, the certainty of a sibling's result."""
+    outlooks = []
+    for index, objective in enumerate(search.objectives):
+        scale = _scale(objective, index, [sibling])
+        outlooks.append(
+            Outlook.around(scale, scale.forward(objective.sign * sibling.losses[-1:, index])[0], 0)
+        )
+    return outlooks
 
 
 def _scale(objective: Objective, index: int, tracks: Sequence[Track]) -> "Scale":

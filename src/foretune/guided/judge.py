@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foretune.guided.backtest import Check, recalibrated, verdict
-from foretune.guided.forecasts import Forecasts, by_analogy
+from foretune.guided.forecasts import Forecasts, by_analogy, ending_as
 from foretune.guided.outlook import Outlook, chance_to_win
 from foretune.records.curve import Floats
 from foretune.records.protocols import Forecaster
@@ -18,6 +18,7 @@ RUNGS = (0.1, 0.15, 0.2, 0.3, 0.45, 0.65)
 """The shares of a run at which it is judged."""
 
 _CHECKS = 16
+_DISTINCT_REPORTS = 4
 _SAMPLED = 128  # the back-test looks at this many trials or fewer, spread over the study
 _MANY_TRIALS, _MANY_LEADERS = 128, 16  # from here on, the study's own runs settle the plain cases
 _PLAINLY_AHEAD = 0.2
@@ -39,6 +40,7 @@ class Prospect:
     outlooks: Sequence[Outlook]  # one for each objective
     chance: float
     fault: str | None = None  # why the forecaster is not to be trusted
+    original: int | None = None  # the finished trial that it repeats
 
 
 class Judge:
@@ -58,8 +60,11 @@ class Judge:
         if self._seen != len(search.changes):
             self._seen = len(search.changes)
             leaders = self._peers.update(search).leaders
-            self.leaders = [leaders[number] for number in sorted(leaders)]
-            self._numbers = tuple(sorted(leaders))
+            # Runs with the very same curve are one piece of evidence.
+            distinct = {leaders[n].losses.tobytes(): leaders[n] for n in sorted(leaders, reverse=True)}
+            self.leaders = sorted(distinct.values(), key=lambda leader: leader.trial.number)
+            self._numbers = tuple(leader.trial.number for leader in self.leaders)
+            self._has_repeats = len(distinct) < len(leaders)
             self._bars: Floats | None = None
         return self
 
@@ -77,11 +82,24 @@ class Judge:
             self._bars = signs * np.array([rival.losses[-1] - rival.noise() for rival in rivals])
         return self._bars
 
+    def _original(self, track: Track) -> Track | None:
+        """The finished run that this one repeats, in a study whose runs have shown that they do repeat.
+
+        That takes a shared seed, and configs that differ in nothing that matters.
+        """
+        if not self._has_repeats or len(np.unique(track.losses[:, 0])) < _DISTINCT_REPORTS:
+            return None
+        count = len(track.steps)
+        alike = [leader for leader in self.leaders if np.array_equal(leader.losses[:count], track.losses)]
+        return alike[0] if len(alike) == 1 else None  # or else runs that start alike can part
+
     def prospect(self, track: Track, negligible: float) -> Prospect:
         """Of a run that has reached a rung, in a study that has a leader. It may raise ForecastError."""
         search = self._search
         rung = rung_at(track.steps[-1], search)
         past = up_to_rung(track, rung, search)
+        if original := self._original(past):
+            return Prospect(ending_as(original, search), 0.0, original=original.trial.number)
         if len(search.trials) >= _MANY_TRIALS and len(self.leaders) >= _MANY_LEADERS:
             plain = self._by_analogy(past)
             if not negligible <= plain.chance <= _PLAINLY_AHEAD:

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 _FREEDOM = 5  # of Student's law: real runs take off late far more often than a Gaussian allows
 _DECILE = float(stdtrit(_FREEDOM, 0.9))
 _LEAST_WIDTH = 1e-9
-_HOPE = 0.8  # among the siblings of a search, the forecaster's hopeful side measures too wide
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +35,7 @@ class Outlook:
         if len(placed) < max(len(finals) / 10, 1):
             return None
         low, centre, high = np.quantile(placed, [0.1, 0.5, 0.9]).tolist()
-        gaps = _HOPE * (centre - low), high - centre
-        return cls(scale, centre, *(gap / _DECILE + _LEAST_WIDTH for gap in gaps))
+        return cls(scale, centre, *(gap / _DECILE + _LEAST_WIDTH for gap in (centre - low, high - centre)))
 
     @classmethod
     def around(cls, scale: "Scale", centre: float, width: float) -> "Outlook":

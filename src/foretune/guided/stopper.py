@@ -20,14 +20,15 @@ from foretune.stoppers.tracks import Track, beats, in_words, is_time_to_judge
 log = logging.getLogger("foretune")
 
 # Chosen on the development tasks of `benchmarks.guided`. Chances are multiples of `false_stops`.
-_LOST = 0.4  # a run with less chance ends
-_WAITING = 3.0  # under a budget, a run with less chance waits: new configs may raise the bar meanwhile
-_PATIENCE = 0.8  # that falls by this factor for each trial since the last that finished
+_LOST = 0.3  # a run with less chance ends
+_WAITING = 4.0  # under a budget, a run with less chance waits: new configs may raise the bar meanwhile
+_PATIENCE = 0.87  # that falls by this factor for each trial since the last that finished
+_IMPATIENCE = 1.5  # and rises by this one for each that has lately finished behind the best
 _NEGLIGIBLE = 0.1
 _WITNESSES = 3  # finished runs, before a study with no budget ends any run that has more than that
 _OPENING, _LONGEST_OPENING = 0.15, 3.0  # a share of the budget, and full runs
 _CLOSING = 0.25  # the most of the budget that is kept for the runs that wait
-_SECOND_LOOK = 4  # with no budget, one paused run in this many is taken up again
+_SECOND_LOOK = 6  # with no budget, a run that saves is taken up again for each this many set aside
 _RECENT = 256  # trials, among which runs are taken up again
 _CANDIDATES = 4
 
@@ -88,10 +89,15 @@ class Guided:
             return Decision("stop", f"{failure}: {reason}") if reason else Decision("go on", failure)
         if prospect.fault:
             return self._by_halving(track, prospect, search)
-        if _holds_record(track, judge, search):
-            return self._decision("go on", track, prospect, search, "but its best report is the best so far")
         if prospect.chance >= self._needed(track, search):
             return self._decision("go on", track, prospect, search)
+        if _holds_record(track, judge, search):
+            return self._decision("go on", track, prospect, search, "but its best report is the best so far")
+        # Or else a forecaster that damns every run would leave no finished runs to show it wrong.
+        if len(judge.leaders) <= _WITNESSES and _leads(track, judge):
+            return self._decision(
+                "go on", track, prospect, search, "but it leads, and few runs have finished"
+            )
         may_return = trial.saves and _takes_up(search) and prospect.chance >= _NEGLIGIBLE * self.false_stops
         return self._decision("pause" if may_return else "stop", track, prospect, search)
 
@@ -118,13 +124,13 @@ class Guided:
             if prospect.fault or not (search.compute or track.trial.saves):
                 continue
             # More than it needed to go on, and the more so if it must redo its steps.
-            needed = self.false_stops * max(_waiting(track, search), _LOST)
+            needed = self.false_stops * max(self._waiting(track, search), _LOST)
             if prospect.chance >= min((1.2 if track.trial.saves else 2) * needed, 0.75):
                 occasion = "its chance has risen"
             elif is_closing and prospect.chance >= _LOST * self.false_stops:
                 occasion = "the budget is nearly spent"
-            elif _is_second_look_due(search) and prospect.chance >= _NEGLIGIBLE * self.false_stops:
-                occasion = "a second look at the best paused run tests the forecasts"
+            elif _is_second_look_due(search) and prospect.original is None:
+                occasion = "a second look at the best run that was set aside tests the forecasts"
             else:
                 continue
             return track.trial.number, f"{occasion}: {self._in_words(track, prospect, search)}"
@@ -137,9 +143,18 @@ class Guided:
         if not _takes_up(search) or _is_closing(search, []):
             return self.false_stops * _LOST
         # The small chances of many runs add up, and only runs that go on can correct a pessimistic forecast.
-        latest = itertools.takewhile(lambda trial: trial.state is not State.COMPLETE, search.trials[:-17:-1])
+        latest = itertools.takewhile(lambda trial: trial.state is not State.COMPLETE, search.trials[:-33:-1])
         streak = sum(trial.state is not State.RUNNING for trial in latest)
-        return min(self.false_stops * max(_waiting(track, search) * _PATIENCE**streak, _LOST), 0.5)
+        return min(self.false_stops * max(self._waiting(track, search) * _PATIENCE**streak, _LOST), 0.5)
+
+    def _waiting(self, track: Track, search: Search) -> float:
+        """The chance below which a run waits, as a multiple of `false_stops`."""
+        if not search.compute:
+            return 0.0
+        # A search that keeps finishing near ties would spend its budget on them, and never look further.
+        best = self._judge.best.trial.number
+        ties = sum(trial.state is State.COMPLETE and trial.number > best for trial in search.trials[-16:])
+        return _WAITING * _IMPATIENCE**ties * (1 - track.steps[-1] / (search.steps or 1))
 
     def _candidates(self, search: Search) -> list[tuple[Track, Prospect]]:
         """The runs set aside that have no forecast, or whose stored forecasts are the most hopeful."""
@@ -192,6 +207,8 @@ class Guided:
         return Decision(action, f"{reason}, {remark}" if remark else reason, outlook.median, outlook.spread)
 
     def _in_words(self, track: Track, prospect: Prospect, search: Search) -> str:
+        if prospect.original is not None:
+            return f"{_standing(track, search)} repeats trial {prospect.original}, report for report"
         ends = ", ".join(f"{outlook.median:.4g} ± {outlook.spread:.2g}" for outlook in prospect.outlooks)
         best, chance = self._judge.best, prospect.chance
         goal = f"beating trial {best.trial.number} ({search.objectives[0].sign * best.losses[-1, 0]:.4g})"
@@ -224,8 +241,8 @@ def _holds_record(track: Track, judge: Judge, search: Search) -> bool:
     )
 
 
-def _waiting(track: Track, search: Search) -> float:
-    return _WAITING * (1 - track.steps[-1] / (search.steps or 1)) if search.compute else 0.0
+def _leads(track: Track, judge: Judge) -> bool:
+    return all(beats(track.losses[-1], leader.at(track.steps[-1])) for leader in judge.leaders)
 
 
 def _is_stale(trial: Trial, prospect: Prospect) -> bool:
@@ -273,10 +290,8 @@ def _is_affordable(trial: Trial, search: Search) -> bool:
 def _is_second_look_due(search: Search) -> bool:
     if search.compute:
         return False
-    actions = [{decision.action for decision in trial.decisions} for trial in search.trials[-_RECENT:]]
-    return sum("pause" in own for own in actions) >= _SECOND_LOOK * (
-        1 + sum("thaw" in own for own in actions)
-    )
+    looks = sum(one.action == "thaw" for trial in search.trials[-_RECENT:] for one in trial.decisions)
+    return sum(trial.saves for trial in _set_aside(search)) >= _SECOND_LOOK * (1 + looks)
 
 
 def _with_no_leader(track: Track, search: Search) -> Decision:

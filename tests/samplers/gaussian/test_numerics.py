@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from foretune.samplers.gaussian.acquisition import FrontImprovement, log_improvement
 from foretune.samplers.gaussian.kernel import Kernel, axis_basis
-from foretune.samplers.gaussian.process import Evidence, Posterior
+from foretune.samplers.gaussian.process import Evidence, Hyperparameters, Posterior
 from foretune.samplers.gaussian.warp import box_cox, excess
 
 INPUTS = np.random.default_rng(0).normal(size=(25, 4))
@@ -115,3 +115,23 @@ def test_front_improvement_is_proportional_to_the_hypervolume_that_draws_add():
     chances = [stats.norm.cdf(spots[:, i], *posterior.predict(new)) for i, posterior in enumerate(posteriors)]
     expected = np.prod(chances, axis=0).mean(axis=1)
     np.testing.assert_allclose(ours / ours.max(), expected / expected.max(), atol=0.08)
+
+
+def test_a_doubted_point_counts_as_scikit_learns_noise_per_point_has_it():
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import Matern
+
+    kernel = Kernel(np.ones(4), np.zeros((4, 0)), math.sqrt(2), np.array([1.5, 0, 0, 0, 0, 0]))
+    doubts, new = np.linspace(0, 3, 25), INPUTS[:5] + 0.1
+    posterior = Posterior(Hyperparameters(kernel, 0.01, 0.0, None), INPUTS, VALUES[:, None], doubts)
+    oracle = GaussianProcessRegressor(1.5 * Matern(nu=2.5) + 4.0, alpha=0.01 + doubts, optimizer=None)
+    expected = oracle.fit(INPUTS, VALUES).predict(new, return_std=True)
+    np.testing.assert_allclose(np.array(posterior.predict(new))[..., 0], expected, atol=1e-6)
+
+
+def test_a_small_spread_is_warped_by_the_warps_slope():
+    hyper, spreads = fitted(VALUES).hyper, np.full(25, 1e-5)
+    order = np.argsort(VALUES)
+    slopes = np.sqrt(hyper.doubts(VALUES, spreads))[order] / 1e-5
+    chords = np.diff(hyper.targets(VALUES)[order]) / np.diff(VALUES[order])
+    assert ((chords[1:] - slopes[1:-1]) * (chords[1:] - slopes[2:]) < 0).all()

@@ -1,0 +1,1 @@
+"""Guided search against its peers, its false stops, and its overhead."""
