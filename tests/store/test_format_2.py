@@ -37,7 +37,7 @@ def test_the_fixture_has_every_event_that_is_documented_as_new():
 
 
 def test_its_decisions_and_paused_runs_are_read(store):
-    study = ft.Study(store=store, name="frozen")
+    study = ft.Study(store=store, name="frozen", stopper="none")
     assert [(t.state, t.forecast, t.forecast_spread, t.saves, t.trained) for t in study.trials] == [
         ("complete", 0.0625, 0.5, True, 4),
         ("stopped", 0.125, 0.5, True, 2),
