@@ -5,12 +5,12 @@ python -m benchmarks.guided --data FOLDER
 
 import argparse
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import t as student
+from scipy import stats
 
 from benchmarks import harness
 from benchmarks.guided import live, tables
@@ -21,6 +21,7 @@ from benchmarks.stopping import replay
 PAGE = "benchmarks/guided.md"
 CACHE = harness.WORK / "guided"
 OURS = {"guided, 16": (16, False), "guided, 8, checkpoints": (8, True)}  # the budget, and whether runs save
+COUNTS = {"trials": "Configs tried", "finished": "Runs finished", "used": "Full runs' worth used"}
 Losses = Mapping[str, Mapping[str, Sequence[float]]]
 """By task and method, the test loss of each search's winner."""
 
@@ -42,21 +43,18 @@ def comparison(losses: Losses) -> str:
         ]
         for rival in (*peers.PEERS, "the best peer of each task")
     ]
-    return "\n\n".join(
+    searches = len(next(iter(losses.values()))[methods[0]])
+    return f"Searches for each task and method: {searches}.\n\n" + "\n\n".join(
         [harness.table(["Test loss", *methods], means), harness.table(["Our loss against", *ours], standings)]
     )
 
 
 def _standing(gaps: Mapping[str, np.ndarray]) -> str:
-    """The mean over tasks, its 90% interval from the scatter of searches within tasks, and the worst task."""
+    """The mean gap, Student's 90% interval over all pairs of searches, and the gap on the worst task."""
     table = np.array(list(gaps.values()))
-    tasks, searches = table.shape
-    error = np.sqrt(table.var(axis=1, ddof=1).sum() / searches) / tasks
-    reach = student.ppf(0.95, tasks * (searches - 1)) * error
-    mean, worst = table.mean(), table.mean(axis=1).max()
-    return "{:+.1%} ({:+.1%} to {:+.1%}); worst {:+.1%}".format(
-        *np.expm1([mean, mean - reach, mean + reach, worst])
-    )
+    interval = stats.t.interval(0.9, table.size - 1, table.mean(), stats.sem(table, axis=None))
+    figures = np.expm1([table.mean(), *interval, table.mean(axis=1).max()])
+    return "{:+.1%} ({:+.1%} to {:+.1%}); worst {:+.1%}".format(*figures)
 
 
 def _run(function: Callable, name: str, cases: Any, options: argparse.Namespace) -> dict[tuple, Any]:
@@ -64,37 +62,30 @@ def _run(function: Callable, name: str, cases: Any, options: argparse.Namespace)
 
 
 def on_live_tasks(options: argparse.Namespace) -> None:
-    cases = [(name, *setting, seed) for setting in OURS.values() for seed in peers.SEARCHES for name in TEST]
-    ours = _run(live.our_search, "live", cases, options)
-    cases = [
-        (name, peer, peers.BUDGET, seed) for seed in peers.SEARCHES for name in TEST for peer in peers.PEERS
-    ]
-    theirs = harness.run_cached(peers.live_search, cases, peers.CACHE, options.jobs)
+    """The table holds the searches that are there for every method, the peers' from their own command."""
 
-    def scores(results: Mapping[tuple, Any], name: str, *setting: Any) -> list[float]:
-        untrained = theirs[name, peers.PEERS[0], peers.BUDGET, 0]["untrained"]
-        return [peers.score(results[name, *setting, seed]["test"], untrained) for seed in peers.SEARCHES]
+    def cases(settings: Iterable[tuple], seed: int) -> list[tuple]:
+        return [(name, *setting, seed) for setting in settings for name in TEST]
 
-    losses = {
-        name: {peer: scores(theirs, name, peer, peers.BUDGET) for peer in peers.PEERS}
-        | {label: scores(ours, name, *setting) for label, setting in OURS.items()}
-        for name in TEST
-    }
-    counts = [
-        [
-            label,
-            *(
-                f"{np.mean([one[key] for case, one in ours.items() if case[1:3] == setting]):.1f}"
-                for key in _COUNTS
-            ),
-        ]
-        for label, setting in OURS.items()
-    ]
-    spent = harness.table(["A search, on average", *_COUNTS.values()], counts)
+    for seed in peers.SEARCHES[: options.searches]:
+        _run(live.our_search, "live", cases(OURS.values(), seed), options)
+    results = harness.load_results(CACHE / "live.jsonl") | harness.load_results(peers.CACHE)
+    settings = {peer: (peer, peers.BUDGET) for peer in peers.PEERS} | OURS
+    seeds = [seed for seed in peers.SEARCHES if set(cases(settings.values(), seed)) <= set(results)]
+    if not seeds:
+        raise SystemExit("the peers' searches are missing: run `python -m benchmarks.live.peers` first")
+
+    def scores(name: str, setting: tuple) -> list[float]:
+        untrained = results[name, peers.PEERS[0], peers.BUDGET, seeds[0]]["untrained"]
+        return [peers.score(results[name, *setting, seed]["test"], untrained) for seed in seeds]
+
+    losses = {name: {label: scores(name, setting) for label, setting in settings.items()} for name in TEST}
+    counts = []
+    for label, setting in OURS.items():
+        searches = [results[case] for seed in seeds for case in cases([setting], seed)]
+        counts.append([label, *(f"{np.mean([one[key] for one in searches]):.1f}" for key in COUNTS)])
+    spent = harness.table(["A search, on average", *COUNTS.values()], counts)
     harness.write_section(PAGE, "live", f"{comparison(losses)}\n\n{spent}")
-
-
-_COUNTS = {"trials": "Configs tried", "finished": "Runs finished", "used": "Full runs' worth used"}
 
 
 def on_tables(options: argparse.Namespace) -> None:
@@ -152,6 +143,7 @@ def main() -> None:
     parser.add_argument(
         "--studies", type=int, default=16, help="for each collection; three times as many for TaskSet"
     )
+    parser.add_argument("--searches", type=int, default=3, help="to run for each live task and budget")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for name, part in parts.items():

@@ -37,6 +37,7 @@ def up_to_rung(track: Track, rung: int, search: Search) -> Track:
 
 @dataclass(frozen=True, slots=True)
 class Prospect:
+    track: Track
     outlooks: Sequence[Outlook]  # one for each objective
     chance: float
     fault: str | None = None  # why the forecaster is not to be trusted
@@ -99,9 +100,9 @@ class Judge:
         rung = rung_at(track.steps[-1], search)
         past = up_to_rung(track, rung, search)
         if original := self._original(past):
-            return Prospect(ending_as(original, search), 0.0, original=original.trial.number)
+            return Prospect(track, ending_as(original, search), 0.0, original=original.trial.number)
         if len(search.trials) >= _MANY_TRIALS and len(self.leaders) >= _MANY_LEADERS:
-            plain = self._by_analogy(past)
+            plain = self._by_analogy(track, past)
             if not negligible <= plain.chance <= _PLAINLY_AHEAD:
                 return plain
         outlooks, point = [], self._point(track.trial)
@@ -112,14 +113,14 @@ class Judge:
                 continue
             checks = list(self._checks(rung, index, track.trial.number))
             if fault := verdict(checks):
-                return self._by_analogy(past, fault)
+                return self._by_analogy(track, past, fault)
             outlooks.append(recalibrated(raw, point, checks))
-        return Prospect(outlooks, chance_to_win(outlooks, self.bars))
+        return Prospect(track, outlooks, chance_to_win(outlooks, self.bars))
 
-    def _by_analogy(self, past: Track, fault: str | None = None) -> Prospect:
+    def _by_analogy(self, track: Track, past: Track, fault: str | None = None) -> Prospect:
         search = self._search
         outlooks = [by_analogy(past, index, self.leaders, search) for index in range(len(search.objectives))]
-        return Prospect(outlooks, chance_to_win(outlooks, self.bars), fault)
+        return Prospect(track, outlooks, chance_to_win(outlooks, self.bars), fault)
 
     def _point(self, trial: Trial) -> Floats:
         return np.array(self._search.space.encode(trial.config))
