@@ -14,7 +14,9 @@ from pretraining.pilot import examples
 from pretraining.pilot.flight import Log
 
 MOVES = np.linspace(-2, 2, 21)  # at which a forecast is scored, in decades
-PLAIN_FEATURES = 40  # the last ones, on the run and its reports
+WIDTH, MEMORY = 64, 32
+NOISE, PLAIN_NOISE = 0.55, 0.2  # on the optimiser's statistics and on the plain features, in their deviations
+PLAIN_FEATURES = 43  # the last ones, on the run and its reports
 TICKS = len(moments.ticks(10**6))
 
 
@@ -23,7 +25,6 @@ class Examples:
     features: Tensor  # (runs, TICKS, features)
     regrets: Tensor  # (runs, TICKS, MOVES)
     weights: Tensor  # (runs, TICKS)
-    best: Tensor  # (runs, TICKS): the move to the best peak
     spent: Tensor  # (runs, TICKS): whether the held-out metric has passed its best, or NaN if that is unknown
 
     def __getitem__(self, rows: Tensor) -> "Examples":
@@ -54,7 +55,7 @@ def examples_of(log: Log, rng: np.random.Generator | None) -> Examples:
     # Early decisions count for most, and a steered run is seldom far above its best peak.
     time = np.array(moments.ticks(int(log.traits[0]))) / log.traits[0]
     weights = own * (1.1 - time) * np.interp(best, [-1.5, -0.7, 1.5, 2.5], [0.1, 1, 1, 0.3])
-    columns = [np.where(np.isfinite(features), features, 0), np.array(targets), weights, best]
+    columns = [np.where(np.isfinite(features), features, 0), np.array(targets), weights]
     columns.append(np.where(own, examples.spent(log, reporting), np.nan))
     kept = weights.sum(1) > 1
     padded = [np.pad(c[kept], [(0, 0), (0, TICKS - ticks), (0, 0)][: c.ndim]) for c in columns]
@@ -73,7 +74,7 @@ class Network(nn.Module):
         nn.init.constant_(self.shortcut.bias[1:], -1.3)
 
     def forward(self, inputs: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
-        """The chance (runs, ticks, REGRETS, moves) that the regret is below each, and the logit of `spent`."""
+        """The chance (runs, ticks, REGRETS, moves) of a regret below each, and the logit of `spent`."""
         hidden = self.read(inputs).relu()
         outputs = self.answer(torch.cat([self.recur(hidden)[0], hidden], -1)) + self.shortcut(inputs)
         below, above, *spreads = functional.softplus(outputs[..., 2:, None]).chunk(4, -2)
@@ -114,23 +115,13 @@ def surprise(network: Network, inputs: Tensor, data: Examples) -> tuple[Tensor, 
     )
 
 
-def train(
-    data: Examples,
-    known: dict[str, Tensor],
-    seed: int,
-    updates: int = 1200,
-    width: int = 48,
-    memory: int = 24,
-    noise: float = 0.5,
-    plain_noise: float = 0.2,
-    decay: float = 0.3,
-) -> Network:
+def train(data: Examples, known: dict[str, Tensor], seed: int, updates: int) -> Network:
     torch.manual_seed(seed)
-    network = Network(data.features.shape[-1], width, memory)
-    optimizer = torch.optim.AdamW(network.parameters(), 5e-3, weight_decay=decay, fused=True)
+    network = Network(data.features.shape[-1], WIDTH, MEMORY)
+    optimizer = torch.optim.AdamW(network.parameters(), 5e-3, weight_decay=0.3, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: min((k + 1) / 30, 1 - k / updates))
-    spread = torch.full(data.features.shape[-1:], noise)
-    spread[-PLAIN_FEATURES:] = plain_noise
+    spread = torch.full(data.features.shape[-1:], NOISE)
+    spread[-PLAIN_FEATURES:] = PLAIN_NOISE
     for rows in torch.randint(len(data.weights), (updates, 48)):
         batch = data[rows]
         inputs = standard(batch.features, known)

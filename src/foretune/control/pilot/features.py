@@ -55,7 +55,8 @@ def features(traits: Traits, history: History) -> Floats:
     picked = history.moments[..., [0, max(len(spans) - 2, 0), -1], :, :].astype(np.float64)
     picked = np.concatenate([picked, (shares @ picked)[..., None, :]], -2)  # the last "matrix" pools them
     ratios = _ratios(*np.moveaxis(picked, (-3, -1), (0, 1)), spans[-1])
-    views = [ratios[..., :-1].mean(-1), ratios[..., -1], ratios[:_ENDS, ..., 0], ratios[:_ENDS, ..., -2]]
+    chief = ratios[:_ENDS, ..., :-1]
+    views = [ratios[..., :-1].mean(-1), ratios[..., -1], chief[..., 0], chief[..., -1], chief.max(-1)]
 
     # The fall of the loss that the gradients promise: for the latest update, and for all of them so far.
     promised = np.abs(history.moments[..., moments.NAMES.index("gu")] @ shares) * traits.weights
@@ -83,6 +84,9 @@ def features(traits: Traits, history: History) -> Floats:
         is_error,
         history.aim == 2,
         power,
+        power - _log(promised.min(-1)),
+        power - _log(promised.max(-1)),
+        _log(10**level * history.shape[-1]) - _log((10**levels * history.shape).max(-1)),
         work,
         has_loss * (power - loss),
         has_loss * (work - loss),
@@ -97,7 +101,7 @@ def features(traits: Traits, history: History) -> Floats:
     return np.moveaxis(np.concatenate([*views, columns]), 0, -1)
 
 
-_ENDS = 10  # how many of the ratios are also read for the first and the last matrix alone
+_ENDS = 11  # how many of the ratios are also read for the first matrix, the last, and where each is largest
 
 
 def _ratios(first: Floats, previous: Floats, latest: Floats, span: float) -> Floats:
@@ -118,6 +122,9 @@ def _ratios(first: Floats, previous: Floats, latest: Floats, span: float) -> Flo
             size(dd, uu * span**2),
             now["gg1"] / gg,
             cosine("gu1", gg, uu),
+            np.arcsinh(
+                2 * np.clip(now["gu1"] / (np.abs(now["gu"]) + _TINY), -5, 5)
+            ),  # the overshoot of a step
             cosine("ddp", dd, now["dpdp"]),
             cosine("gd", gg, dd),
             size(gg, start["gg"]),

@@ -39,10 +39,9 @@ class Outlook:
         inside = _sigmoid((at - self.low) / self.low_spread) * _sigmoid((self.high - at) / self.high_spread)
         return inside.mean(1)
 
-    def regrets(self, moves: Floats) -> Floats:
-        """The expected regret of each move, with anything past the last of REGRETS counted as 2."""
-        middles = np.r_[0, np.sqrt(REGRETS[1:] * REGRETS[:-1]), 2]
-        return (1 - self.chances(moves)) @ np.diff(middles)
+    def dangers(self, moves: Floats) -> Floats:
+        """The chance that each move is so high that its regret is past the last of REGRETS."""
+        return _sigmoid((moves[:, None] - self.high[:, -1]) / self.high_spread[:, -1]).mean(1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
