@@ -1,4 +1,4 @@
-"""Learned schedules against PPO, "human" and Optuna's TPE, at equal real runs.
+"""Learned schedules on the built-in tasks against PPO, "human" and Optuna's TPE.
 
     python -m benchmarks.learn mnist1d --jobs 2
 
@@ -6,7 +6,6 @@ Every search keeps its runs in a store under --folder, so the command goes on wh
 """
 
 import argparse
-import resource
 from functools import partial
 from pathlib import Path
 
@@ -18,15 +17,16 @@ import foretune as ft
 from benchmarks.harness import WORK, load_results, run_cached, table, write_section
 from foretune.learning.builtin import HUMAN, PAPER_HOLDOUT, TEST_METRIC, human, learn_task, tested_runs
 from foretune.learning.race import race
-from foretune.learning.recipes import LEARNED, PLAIN
+from foretune.learning.recipes import LEARNED, PLAIN, request_for
 from foretune.learning.runs import RealRuns, Request
 from foretune.tasks import Task, load_task
 
 SIZES = {"mnist1d": (512, 64), "ptb": (96, 8)}  # real runs, and fresh seeds for each search's answer
+DEFAULT_SHARE = 2  # the default recipe gets half of those runs
 SEEDS = (0, 1, 2)
 ARMS = ("simple", "paper-simple", "paper-ppo", "tpe", "ppo", HUMAN, "paper-human")
 ROWS = {
-    "default": ("Default recipe", "simple", "answer"),
+    "default": ("Default recipe, half the runs", "simple", "answer"),
     "policy": ("- its SimPLe policy alone", "simple", LEARNED),
     "plain": ("- its best plain schedule alone", "simple", PLAIN),
     "ppo": ("`--method ppo`, the policy alone", "ppo", LEARNED),
@@ -86,7 +86,7 @@ def search_and_test(
             task, paper=paper, method=method, runs=runs, seed=seed, store=store, workers=workers
         )
         study, picked = learned.study, learned.picked
-        entries = {key: Request(learned.config, policy) for key, policy in learned.candidates.items()}
+        entries = {key: request_for(policy, learned.config) for key, policy in learned.candidates.items()}
     # Studies with one seed draw the same fresh seeds, which pairs the arms.
     results = race(tested_runs(task, study, workers=workers), "check", entries, fresh)
     accuracy = {
@@ -96,7 +96,6 @@ def search_and_test(
     return {
         "accuracy": accuracy | {"answer": accuracy[picked]},
         "picked": picked,
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
     }
 
 
@@ -136,15 +135,17 @@ def summarise(results: dict[tuple[str, int], dict]) -> str:
         for title, cells in gains.items()
     ]
     picks = [result["picked"] == LEARNED for (arm, _), result in results.items() if arm == "simple"]
-    peak = max(result["peak_mb"] for result in results.values())
-    return "\n\n".join(
-        [
-            table(["Method", "Test accuracy, %", "90% interval", "Each search"], methods),
-            table(["Paired comparison", "Relative gain, %", "90% interval", "Worst search"], comparisons),
-            f"The default recipe picked its policy in {sum(picks)} of {len(picks)} searches. "
-            f"The peak memory of any process was {peak:,.0f} MB.",
-        ]
-    )
+    parts = [
+        table(["Method", "Test accuracy, %", "90% interval", "Each search"], methods),
+        table(["Paired comparison", "Relative gain, %", "90% interval", "Worst search"], comparisons),
+        f"The default recipe picked its policy in {sum(picks)} of {len(picks)} searches." if picks else "",
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def size_of(name: str, arm: str) -> tuple[int, int]:
+    runs, fresh = SIZES[name]
+    return runs // DEFAULT_SHARE if arm in ("simple", "ppo") else runs, fresh
 
 
 def main() -> None:
@@ -158,9 +159,13 @@ def main() -> None:
     name, cache = arguments.task, arguments.folder / f"{arguments.task}.jsonl"
     arguments.folder.mkdir(parents=True, exist_ok=True)
     search = partial(search_and_test, folder=arguments.folder, workers=arguments.workers)
-    cases = [(name, arm, seed, *SIZES[name]) for arm in arguments.arms for seed in SEEDS]
+    cases = [(name, arm, seed, *size_of(name, arm)) for arm in arguments.arms for seed in SEEDS]
     run_cached(search, cases, cache, arguments.jobs)
-    results = {case[1:3]: result for case, result in load_results(cache).items() if case[3:] == SIZES[name]}
+    results = {
+        case[1:3]: result
+        for case, result in load_results(cache).items()
+        if case[3:] == size_of(name, case[1])
+    }
     write_section("benchmarks/learn.md", name, summarise(results))
 
 

@@ -86,10 +86,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--jobs", type=int, default=1, help="searches at once")
     parser.add_argument("--runs", type=int, nargs="*", default=BUDGETS, help="none: only write the table")
+    parser.add_argument("--searches", type=int, nargs="+", default=peers.SEARCHES, help="their seeds")
     arguments = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
     for runs in arguments.runs:
-        cases = [(name, runs, seed) for seed in peers.SEARCHES for name in LEARN_TASKS]
+        cases = [(name, runs, seed) for seed in arguments.searches for name in LEARN_TASKS]
         run_cached(search_and_test, cases, CACHE, arguments.jobs)
     write_section("benchmarks/learn.md", "live", summarise())
 

@@ -39,15 +39,21 @@ def counted(calls):
     return lambda run: calls.append(run.config) or valley(run)
 
 
-@pytest.mark.parametrize("how", ["same store", "path", "study"])
+@pytest.mark.parametrize("how", ["same store", "twice", "path", "study"])
 def test_an_earlier_search_is_the_start(tmp_path, how):
     path, calls = tmp_path / "runs.db", []
     study = ft.Study(SPACE, **AIM, store=path, seed=0, stopper="none").optimize(valley, trials=20)
-    options = {"same store": {"store": path}, "path": {"earlier": path}, "study": {"earlier": [study]}}[how]
+    options = {
+        "same store": {"store": path},
+        "twice": {"store": path, "earlier": path},
+        "path": {"earlier": path},
+        "study": {"earlier": [study]},
+    }[how]
     best = study.best.config
     learned = learn(counted(calls), **options)
     assert calls[0] == best
     assert len(calls) == 8
+    assert learned.reasons[1:] == ["20 earlier runs counted as evidence."]
     assert not learned.spent.keys() & {"steered", "survey"}
     assert distance(learned.config) < 0.03 < distance(learn().config)
 

@@ -57,7 +57,7 @@ def test_a_run_outside_the_space_is_no_design():
 def test_the_forecaster_moves_a_design_and_keeps_its_mean_rate():
     design = Design(CONFIG)
     moved = planned(SPACE, FRAME, design, curve_under(design), [])
-    assert moved != design
+    assert moved not in (None, design)
     means = [curve_under(one).control("lr")[1].mean() for one in (design, moved)]
     assert means[1] == pytest.approx(means[0], rel=0.05)
 
@@ -118,6 +118,9 @@ def test_odd_curves_end_in_a_sane_policy(metric, reports):
 
     learned = ft.learn(train, SPACE, minimize="val_loss", steps=40, runs=24, method="ppo", store=":memory:")
     assert np.isfinite(list(learned.policy.export().values())).all()
+    reasons = " ".join(learned.study.metadata["reasons"])
+    assert ("ended the same" in reasons, "made no plan" in reasons) == (metric == "flat", len(reports) < 3)
+    assert metric != "rising" or "got worse" in reasons
     assert metric == "flat" or 0.01 < learned.config["lr"] < 0.2
 
 

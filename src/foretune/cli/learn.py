@@ -176,7 +176,7 @@ def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
             if stage not in bars:
                 stack.close()
                 bars.clear()
-                if announce and total:
+                if announce:
                     print(
                         f"{stage} ({total} {'updates' if ':' in stage else 'real runs'})",
                         file=sys.stderr,

@@ -99,6 +99,7 @@ def learn(
         return paper_recipe(real, runs, method, first)
     if "recipe" not in study.metadata:
         return first_recipe(real, runs)
+    sources = [source for source in sources if source.place != (study.store, study.name)]
     others = [trial for trial in study.trials if not trial.tags.keys() & {"stage", "repeats"}]
     return default_recipe(real, runs, method, [source_of(others, [objective], steps, objective), *sources])
 
@@ -109,7 +110,7 @@ def _pin(study: Study, settings: Mapping[str, Any]) -> None:
     With more runs, it goes on in a new *leg*, to which all runs so far are data. So does one that the first
     release left before its final race.
     """
-    before, trials = study.metadata.get("learn"), own_trials(study)
+    before, trials = study.metadata.get("learn", {}), own_trials(study)
     sound = [trial for trial in trials if trial.state is not State.FAILED and not flaw(study, trial)]
     grows = before and not settings["paper"] and before["runs"] < settings["runs"]
     compared = {**settings, "runs": before["runs"]} if grows else settings

@@ -1,6 +1,7 @@
 """Designs as points of a unit cube, and points as the inputs of a Gaussian process."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,13 +60,11 @@ class Chart:
 
     def design(self, point: Floats) -> Design:
         config, shapes = self.space.decode(point[: self._width]), point[self._width :].tolist()
-        rate = (
-            (round(_WARMUP.decode(shapes[0]), 6), _SIGNED.decode(shapes[1]))
-            if self._rate
-            else (Design({}).warmup, 0.0)
-        )
         ramps = zip(self.families, map(_SIGNED.decode, shapes[len(self._rate) :]), strict=True)
-        return Design(config, *rate, {family: ramp for family, ramp in ramps if ramp})
+        design = Design(config, ramps={family: ramp for family, ramp in ramps if ramp})
+        if not self._rate:
+            return design
+        return replace(design, warmup=round(_WARMUP.decode(shapes[0]), 6), bend=_SIGNED.decode(shapes[1]))
 
     def allowed(self, points: Floats) -> Floats:
         """The nearest points that are designs, without those that break a constraint."""

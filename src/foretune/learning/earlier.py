@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from foretune.records.protocols import Setup
 from foretune.records.trial import Config, Objective, State, Trial
 from foretune.schedules import Linear
 from foretune.space import Space
-from foretune.store.addresses import masked
+from foretune.store.addresses import locate, masked
 from foretune.store.reading import read_study, study_names
 from foretune.study.settings import is_near
 from foretune.study.study import Study
@@ -44,6 +44,7 @@ class Source:
 
     records: Sequence[Record]
     steps: float
+    place: tuple[str | None, str | None] | None = None  # the store and the name of its study
 
     def outcomes(self, space: Space, objective: Objective, group: str) -> list[Outcome]:
         """The runs that fit the space, best first. Those that ended early count by their forecasts."""
@@ -83,9 +84,9 @@ def read_earlier(earlier: Earlier, objective: Objective) -> list[Source]:
     given = [] if earlier is None else earlier if isinstance(earlier, list | tuple) else [earlier]
     sources, logs = [], []
     for one in given:
-        curves, studies = _read(one)
+        curves, studies = _read(one, objective)
         curves = [curve for curve in curves if objective.name in curve.metric_names]
-        found = [source for study in studies if (source := source_of(*study, objective)).records]
+        found = [source for source in studies if source.records]
         if not (curves or found):
             what = masked(os.fspath(one)) if isinstance(one, str | os.PathLike) else repr(one)
             raise UsageError(
@@ -99,17 +100,22 @@ def read_earlier(earlier: Earlier, objective: Objective) -> list[Source]:
     return sources
 
 
-def _read(one: object) -> tuple[list[Curve], list[tuple[Sequence[Trial], Sequence[Objective], int | None]]]:
+def _read(one: object, objective: Objective) -> tuple[list[Curve], list[Source]]:
     if isinstance(one, Curve):
         return [one], []
     if isinstance(one, Study):
-        return [], [(one.trials, one.objectives, one.steps)]
+        source = source_of(one.trials, one.objectives, one.steps, objective)
+        return [], [replace(source, place=(one.store, one.name) if one.store else None)]
     if not isinstance(one, str | os.PathLike):
         raise UsageError(f"earlier= takes studies, stores, logs or curves, not a {type(one).__name__}")
     if not _is_store(os.fspath(one)):
         return read_logs(one), []
-    ledgers = [read_study(one, name) for name in study_names(one)]
-    return [], [(ledger.trials, ledger.objectives, ledger.settings["steps"]) for ledger in ledgers]
+    sources = []
+    for name in study_names(one):
+        ledger = read_study(one, name)
+        source = source_of(ledger.trials, ledger.objectives, ledger.settings["steps"], objective)
+        sources.append(replace(source, place=(masked(locate(one) or ""), name)))
+    return [], sources
 
 
 def _is_store(address: str) -> bool:

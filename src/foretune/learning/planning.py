@@ -23,19 +23,20 @@ _BEND, _RAMP, _LEVEL = 0.4, 0.3, 0.4  # the largest moves
 
 
 @torch_defaults()
-def planned(space: Space, frame: Frame, design: Design, curve: Curve, context: Sequence[Curve]) -> Design:
+def planned(
+    space: Space, frame: Frame, design: Design, curve: Curve, context: Sequence[Curve]
+) -> Design | None:
     """`design`, whose run gave `curve`, moved each way as far as the forecaster is sure that it helps.
 
     Near the best rate the forecaster takes a higher one for a gain, so no move changes the mean rate.
+    None if the reports are too few, or the forecaster knows none of the controls.
     """
     objective, moves = frame.objective, _moves(space, frame, design)
-    steps = np.unique(curve.series(objective.name)[0])
-    branch = max(_BRANCH * frame.steps, steps[:2][-1])
-    past = curve.until(branch)
-    if not moves or len(steps) < 3 or branch > _LATEST * frame.steps:
-        return design
-    if not np.isfinite(past.series(objective.name)[1]).all():
-        return design
+    steps, values = curve.series(objective.name)
+    steps = np.unique(steps[np.isfinite(values)])
+    if not moves or len(steps) < 3 or steps[1] > _LATEST * frame.steps:
+        return None
+    past = curve.until(max(_BRANCH * frame.steps, steps[1]))
 
     def plan_of(design: Design) -> Plan:
         policy = design.policy(space, frame)
@@ -55,7 +56,7 @@ def planned(space: Space, frame: Frame, design: Design, curve: Curve, context: S
     moved = design
     for move, sureness in zip(moves, np.sign(losses[1::2] - losses[::2]).mean(1).tolist(), strict=True):
         moved = move(moved, sureness)
-    return moved if space.allows(moved.config) else design
+    return moved if space.allows(moved.config) else None
 
 
 def _moves(space: Space, frame: Frame, design: Design) -> list[Move]:

@@ -11,6 +11,7 @@ from foretune.learning.budget import Budget, divide
 from foretune.learning.corpus import frame_of, kind_of
 from foretune.learning.earlier import Source
 from foretune.learning.race import race, winner
+from foretune.learning.reasons import oddities, why_picked
 from foretune.learning.rounds import Learner, Round
 from foretune.learning.runs import CHECK, RealRuns, Request, own_trials
 from foretune.learning.search import Found, Search
@@ -34,6 +35,7 @@ class Learned:
     forecaster: SeriesForecaster | None = field(repr=False)
     rounds: Sequence[Round] = field(repr=False)
     study: Study = field(repr=False)
+    reasons: Sequence[str] = field(default=(), repr=False)
 
     @property
     def store(self) -> str | None:
@@ -68,14 +70,15 @@ def first_recipe(runs: RealRuns, total: int) -> Learned:
 
 
 def _conclude(runs: RealRuns, found: Found, budget: Budget) -> Learned:
-    study, leg = runs.study, runs.leg
-    corpus = [
+    study, leg, objective = runs.study, runs.leg, runs.study.objectives[0]
+    trials = [
         trial
         for trial in own_trials(study)
-        if kind_of(study.space, trial.config) == kind_of(study.space, found.config)
-        and trial.tags["stage"] != CHECK
+        if trial.tags["stage"] != CHECK
         and (trial.number < leg or not trial.tags["stage"].startswith(("PPO", "round", "final")))
     ]
+    kind = kind_of(study.space, found.config)
+    corpus = [trial for trial in trials if kind_of(study.space, trial.config) == kind]
     learner = Learner(runs, found.config, found.shaped, corpus)
     learner.run_ppo(budget.ppo)
     learner.run_simple(budget.rounds, budget.practice)
@@ -85,10 +88,21 @@ def _conclude(runs: RealRuns, found: Found, budget: Budget) -> Learned:
     final = race(runs, "final", entries, budget.final)
     learner.note_real(final[LEARNED])
     learner.calibrate([*final[PLAIN], *final[LEARNED]])
-    picked = winner(final, study.objectives[0], {LEARNED: found.lead})
+    picked = winner(final, objective, {LEARNED: found.lead})
+    reasons = [why_picked(picked, final, objective), *found.notes, *oddities(trials, objective)]
+    if study.metadata.get("reasons") != reasons:
+        study.annotate(reasons=reasons)
     config = found.config | candidates[picked].start
     return Learned(
-        candidates[picked], config, picked, candidates, final, learner.forecaster, learner.rounds, study
+        candidates[picked],
+        config,
+        picked,
+        candidates,
+        final,
+        learner.forecaster,
+        learner.rounds,
+        study,
+        reasons,
     )
 
 

@@ -43,6 +43,7 @@ def summarise(learned: Learned, comparison: Comparison) -> dict[str, Any]:
     return {
         "objective": asdict(objective),
         "picked": learned.picked,
+        "reasons": list(learned.reasons),
         "config": learned.config,
         "metric": comparison.metric,
         "fresh_runs": comparison.fresh,
@@ -105,6 +106,7 @@ def headline(summary: Mapping[str, Any]) -> list[str]:
     return [
         f"The answer is the {summary['picked']}, after {summary['runs']} real runs.",
         f"It starts from {config}.",
+        *summary["reasons"],
         source,
     ]
 

@@ -37,6 +37,7 @@ class Found:
     shaped: Policy
     plain: Policy  # the best plain schedule with the same static parameters
     lead: float = 0.0  # by how much the model expects the first to beat the second
+    notes: Sequence[str] = ()
 
 
 class Search:
@@ -48,6 +49,7 @@ class Search:
         self._centre = Design({})  # its shape is where the search of shapes sets out from
         self._chart = Chart(self._space, self._centre)
         self._earlier: list[Outcome] = []
+        self._notes: list[str] = []
         self._outcomes: dict[int, Outcome | None] = {}  # by trial
         self._frames: dict[int, Frame] = {}
         self._fitted: tuple[int, Surface] | None = None
@@ -69,6 +71,10 @@ class Search:
         if count and (plan := runs.remember("plan", self._plan)):
             self._centre, self._fitted = Design(**plan), None
             count -= len(runs.get("planned", [lambda: self._request(self._centre)]))
+        elif count:
+            self._notes.append(
+                "The pre-trained forecaster made no plan: it needs more reports, or other controls."
+            )
         self._propose("shapes", count, shapes=True)
         return self._found(runs.remember("answer", self._choose))
 
@@ -91,12 +97,14 @@ class Search:
             repeats = [one.loss for trial, one in self._own() if trial.config == config]
             if repeats and agrees(outcomes, repeats[0]):
                 self._earlier += outcomes
+                self._notes.append(f"{len(outcomes)} earlier runs counted as evidence.")
             elif repeats:
                 there, here = (self._objective.sign * loss for loss in (outcomes[0].loss, repeats[0]))
-                log.warning(
+                self._notes.append(
                     f"{len(outcomes)} earlier runs only suggest where to start: "
-                    f"the best of them ended at {there:.4g}, and here at {here:.4g}"
+                    f"the best of them ended at {there:.4g}, and here at {here:.4g}."
                 )
+                log.warning(self._notes[-1])
         return len(configs)
 
     def _start(self) -> Config:
@@ -163,7 +171,8 @@ class Search:
         curves = [trial.curve for trial, _ in ranked[1:_MOST_CONTEXT]]
         curves += [record.curve for source in self._sources for record in source.records[:_MOST_CONTEXT]]
         context = [one for one in curves if name in one.metric_names and len(one.series(name)[0]) > 1]
-        return asdict(planned(self._space, self._frame(best), outcome.design, best.curve, context))
+        design = planned(self._space, self._frame(best), outcome.design, best.curve, context)
+        return asdict(design) if design else None
 
     def _choose(self) -> dict[str, Any]:
         """By the model's mean, for the best single run is partly the luckiest."""
@@ -186,7 +195,7 @@ class Search:
         frame = self._frame(self._study.trials[answer["like"]])
         shaped, plain = Design(**answer["shaped"]), Design(answer["plain"])
         policies = shaped.policy(self._space, frame), plain.policy(self._space, frame)
-        return Found(shaped.config, *policies, answer["lead"])
+        return Found(shaped.config, *policies, answer["lead"], self._notes)
 
     def _free(self, parameters: Sequence[str], shapes: Sequence[str]) -> NDArray[np.bool_]:
         return np.append(np.isin(self._space.names, parameters), np.isin(self._chart.shapes, shapes)).astype(
@@ -226,7 +235,7 @@ class Search:
         if _follows_design(trial):
             return Outcome(_design(trial), loss, trial.seed)
         design = design_of(self._space, trial.config, trial.curve, self._study.steps or 0, clip=True)
-        return design and Outcome(design, loss, trial.seed)
+        return Outcome(design, loss, trial.seed) if design else None
 
     def _ranked(self) -> list[tuple[Trial, Outcome]]:
         """The complete runs of this search, by what the model expects of their designs."""
@@ -234,7 +243,7 @@ class Search:
         if not (sound and (surface := self._surface())):
             return []
         expected = surface.expected([outcome.design for _, outcome in sound])
-        return [sound[place] for place in np.lexsort([[one.loss for _, one in sound], expected])]
+        return [sound[place] for place in np.lexsort(np.array([[one.loss for _, one in sound], expected]))]
 
     def _surface(self) -> Surface | None:
         outcomes = [*self._earlier, *(outcome for _, outcome in self._own())]

@@ -158,4 +158,4 @@ def _luck(posterior: Posterior, members: Floats) -> Floats:
     """
     residuals = posterior.targets - posterior.fitted  # the noise times the inverse covariance times a column
     gram = members.T @ (residuals[:, 1:-1] - residuals[:, -1:])
-    return np.linalg.solve(gram + np.eye(len(gram)) / _LUCK, members.T @ residuals[:, 0])
+    return np.linalg.inv(gram + np.eye(len(gram)) / _LUCK) @ members.T @ residuals[:, 0]
