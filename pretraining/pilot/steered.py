@@ -1,13 +1,12 @@
 """Members of a population under the planner, as `ft.steer` would run each."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from foretune.control.pilot import moments
 from foretune.control.pilot.forecaster import RateForecaster
-from foretune.control.pilot.planner import Heading, Planner
+from foretune.control.pilot.planner import Heading, Planner, confirmed
 from foretune.control.pilot.schedule import BOUNDS
 from foretune.records.curve import Floats
 from pretraining.pilot import examples
@@ -30,8 +29,8 @@ def steer_all(
         ):
             if planner and np.isfinite(features).all():
                 memories[member], outlook = forecaster.step(memories[member], features)
-                if ticks[tick] <= task.recipe.interval:  # nothing has been reported
-                    outlook = replace(outlook, spent=0.0)
+                since = ticks[tick - 1] / task.recipe.steps if tick else 0
+                outlook = confirmed(outlook, log.reports[member, :, 0], since)
                 time = ticks[tick] / task.recipe.steps
                 headings[member], _ = planner.choose(outlook, headings[member], time, bool(log.traits[4]))
                 log.levels[member, tick + 1] = starts[member] + headings[member].level

@@ -58,5 +58,5 @@ def test_the_forecaster_in_numpy_agrees_with_the_network_that_was_trained():
     memory = forecaster.blank_memory()
     for tick, inputs in enumerate(features[0].numpy()):
         memory, outlook = forecaster.step(memory, inputs)
-        assert outlook.chances(fitting.MOVES).T == pytest.approx(chances[0, tick].numpy(), abs=1e-5)
+        assert pytest.approx(chances[0, tick].numpy(), abs=1e-5) == outlook.chances(fitting.MOVES).T
         assert outlook.spent == pytest.approx(spent[0, tick].sigmoid().item(), abs=1e-5)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foretune.control.pilot.forecaster import Outlook, RateForecaster
-from foretune.control.pilot.planner import Heading, Planner
+from foretune.control.pilot.planner import Heading, Planner, confirmed
 
 WIDTHS = np.array([[0.2, 0.4, 0.65, 1.2]])
 
@@ -32,6 +32,15 @@ def test_it_heads_for_the_best_peak_unless_the_users_is_near_it(best, expected):
 
 def test_a_run_that_was_wound_down_stays_down():
     assert levels(0, Heading.first(-2, 2), spent_at=20)[20:] == pytest.approx(-0.7)
+
+
+@pytest.mark.parametrize(
+    ("reports", "since", "spent"),
+    [([3], 0, 0), ([3, 2, 1], 0, 0), ([3, 1, 2], 0.14, 1), ([3, 1, 2], 0.16, 0)],
+)
+def test_winding_down_takes_a_new_report_that_is_no_best(reports, since, spent):
+    held_out = np.r_[reports, np.full(20 - len(reports), np.nan)]
+    assert confirmed(outlook(0, spent=1), held_out, since).spent == spent
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

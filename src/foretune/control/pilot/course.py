@@ -9,7 +9,7 @@ from foretune.control.pilot import moments
 from foretune.control.pilot.features import History, Traits, features
 from foretune.control.pilot.forecaster import RateForecaster
 from foretune.control.pilot.moments import Samples
-from foretune.control.pilot.planner import Heading, Planner
+from foretune.control.pilot.planner import Heading, Planner, confirmed
 from foretune.control.pilot.reports import Reading
 from foretune.records.curve import Floats
 
@@ -86,8 +86,7 @@ class Course:
         history = History(ticks, shapes, self._own_shape, levels, seen[:, moving], *reported)
         inputs = features(replace(traits, sizes=traits.sizes[moving]), history)
         self._memory, outlook = self._forecaster.step(self._memory, inputs)
-        if np.isnan(reading.held_out).all():
-            outlook = replace(outlook, spent=0.0)
+        outlook = confirmed(outlook, reading.held_out, ticks[:-1].max(initial=0) / traits.steps)
         strange = reading.strange or (outlook.strangeness > _STRANGE and _UNKNOWN)
         if strange and outlook.spent <= self._planner.spent:
             self._fall_back(step, strange)

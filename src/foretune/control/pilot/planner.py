@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foretune.control.pilot.forecaster import REGRETS, Outlook
+from foretune.records.curve import Floats
 
 _LEVELS = np.linspace(-3, 3, 121)
 _OWN = len(_LEVELS) // 2
@@ -34,6 +35,14 @@ class Heading:
         level = max(self.level - decades, self.floor)
         ceiling = min(level + regained, self.ceiling)
         return replace(self, ceiling=ceiling, level=level, goal=min(self.goal, level))
+
+
+def confirmed(outlook: Outlook, held_out: Floats, since: float) -> Outlook:
+    """Winding down is for good, so it takes a report, made `since` that share of the run, that is no best."""
+    parts = np.flatnonzero(~np.isnan(held_out))
+    is_new = len(parts) > 1 and (parts[-1] + 1) / len(held_out) >= since
+    has_turned = is_new and held_out[parts[-1]] > held_out[parts[:-1]].min()
+    return outlook if has_turned else replace(outlook, spent=0.0)
 
 
 @dataclass(frozen=True)
