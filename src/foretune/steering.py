@@ -162,7 +162,6 @@ class SteeredRun(Run):
         for point in state["points"]:
             self.link.report(*point)
         self._step = self.binding.step = step
-        self._plan = None
         self._replan_together()
 
 

@@ -142,6 +142,16 @@ def test_a_newer_state_is_refused():
         ft.steer(optimizer, steps=STEPS)
 
 
+def test_a_damaged_state_leaves_the_run_to_the_base_schedule():
+    _, optimizer = parts()
+    run, state = ft.steer(optimizer, steps=STEPS), optimizer.state_dict()
+    state["param_groups"][0]["foretune_pilot"] = "{"
+    optimizer.load_state_dict(state)
+    optimizer.step()
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(GOOD_RATES["adamw"] * LINEAR[0])
+    assert "base schedule" in run.errors[0]
+
+
 def test_in_a_study_it_steers_each_trial_as_steer_would(tmp_path):
     seen = []
 

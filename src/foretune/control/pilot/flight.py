@@ -103,7 +103,8 @@ class Flight:
                 course.end(now, reason)
                 _log.warning(reason)
             self._probe.begin()
-        self._find_next_work()
+        if not self._opening:
+            self._find_next_work()
         if now >= self._steps:
             course.hold(now, f"the run has gone past its {self._steps} steps: the last rate holds")
             self._done = len(self._ticks) + 1
@@ -137,18 +138,28 @@ class Flight:
             self._closing = self._ticks[self._done]
             self._opening = self._closing - moments.WINDOW
         else:
-            self._opening, self._closing = (
-                self._steps if self._done <= len(self._ticks) else math.inf,
-                math.inf,
-            )
+            self._opening = self._steps if self._done <= len(self._ticks) else math.inf
+            self._closing = math.inf
+        self._binding.idle_until(self._opening)
+
+    def _wake(self) -> None:
+        """Look at the very next update, which is where a run begins or a loaded state is given up."""
+        self._opening = 0
+        self._binding.idle_until(0)
 
     def _save(self, _: Any, state: dict[str, Any]) -> None:
         """As text in the first group, which is all that every tool keeps of an optimiser's extras."""
-        if self._probe is None:
+        if self._probe is None or self._run.errors:
             return
+        try:
+            state["param_groups"][0][_STATE_KEY] = json.dumps(self._state(self._probe))
+        except Exception as error:  # the user's checkpoint matters more than the pilot
+            self._binding.planner.rescue(error)
+
+    def _state(self, samples: probe.Probe) -> dict[str, Any]:
         self._reports.take(self._run.curve)
         course, arrays = self._course.state()
-        note = {
+        return {
             "version": _STATE_VERSION,
             "steps": self._steps,
             "step": self._binding.clock,
@@ -157,12 +168,17 @@ class Flight:
             "shapes": list(self._shapes.items()),
             "course": course,
             "reports": self._reports.state(),
-            "arrays": [_as_text(arrays), _as_text(self._probe.state())],
+            "arrays": [_as_text(arrays), _as_text(samples.state())],
         }
-        state["param_groups"][0][_STATE_KEY] = json.dumps(note)
 
     def _load(self, _: Any) -> None:
-        self._note_loaded()
+        try:
+            self._note_loaded()
+        except UsageError:
+            raise
+        except Exception as error:
+            self._binding.planner.rescue(error)
+        self._wake()
         self._run.replan()
 
     def _note_loaded(self) -> None:
@@ -185,8 +201,7 @@ class Flight:
         self._probe.restore(samples)
         self._reports.restore(note["reports"])
         self._done, self._shapes = note["done"], dict(note["shapes"])
-        self._opening = 0
-        self._find_next_work()
+        self._wake()
 
 
 def _as_text(arrays: dict[str, Any]) -> str:
