@@ -46,8 +46,8 @@ class Guided:
                 f"Guided: forecaster= takes an object such as ft.PretrainedForecaster.load(folder), "
                 f"not {self.forecaster!r}"
             )
-        self._judge = Judge(self.forecaster)
-        self._has_warned = False
+        self._judge: Judge = Judge(self.forecaster)
+        self._has_warned: bool = False
 
     def __reduce__(self) -> Any:
         return type(self), (self.false_stops, self.forecaster)
