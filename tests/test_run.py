@@ -81,6 +81,19 @@ def test_a_bad_report_is_named_and_leaves_the_curve_alone(report, named):
     assert run.curve == ft.Curve([5], {"loss": [1]})
 
 
+def test_a_bound_run_can_be_pickled_as_lightning_does_with_a_modules_arguments():
+    import pickle
+
+    import torch
+
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    run = ft.Run({"lr": 0.1}, live=["lr"], steps=10).bind(optimizer)
+    optimizer.step()
+    run.report(loss=1.0)
+    copy = pickle.loads(pickle.dumps(run))
+    assert (copy.step, copy.curve, copy.controls, copy.binding) == (1, run.curve, run.controls, None)
+
+
 def test_a_schedule_with_nothing_to_set_is_refused():
     with pytest.raises(ft.UsageError, match="make 'lr' live"):
         ft.Run({"lr": 0.1}, steps=10, schedule=ft.schedules.Cosine()).bind(None)

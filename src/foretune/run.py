@@ -14,7 +14,8 @@ import numpy as np
 from foretune.control.course import Course
 from foretune.errors import UsageError
 from foretune.links.link import Alone, Link
-from foretune.links.ranks import join, world_size
+from foretune.links.peers import Peers
+from foretune.links.ranks import Ranks, world_size
 from foretune.records.curve import Curve, Floats
 from foretune.records.numbers import as_number, as_numbers, describe
 from foretune.records.protocols import Schedule, Setup
@@ -58,7 +59,7 @@ class Run:
         self.seed = seed
         self.number = number
         self._course = Course(schedule)
-        self.link: Link = link or Alone(steps, folder)
+        self.peers = Peers(link or Alone(steps, folder), distributed)
         self._stop_reason: str | None = None
         self.stop_seen = False  # whether the function has read that it should stop
         self.binding: Any = None
@@ -66,14 +67,15 @@ class Run:
         self._step: float = 0
         self._plan_read = False
         self._reported = False  # since the run was made
-        self.distributed = distributed
-        self._ranks: Any = None
-        self._relay: Any = None
-        self._process = os.getpid()
+        self.has_loaded = False  # whether `load` has been called
+
+    @property
+    def link(self) -> Link:
+        return self.peers.link
 
     @property
     def curve(self) -> Curve:
-        return self.link.curve
+        return self.peers.link.curve
 
     @property
     def schedule(self) -> Any:
@@ -139,7 +141,7 @@ class Run:
             named = {**metrics, **named}
             step = named.pop("step", None) if step is None else step
         numbers = as_numbers(named)
-        ranks = self.ranks()
+        self.ranks()
         now = self._next_step(step) if self.binding is None else self.binding.step
         course = self._course
         if course.plan is None and course.schedule is not None:
@@ -148,22 +150,11 @@ class Run:
         if controls:
             applied |= as_numbers(controls)
         self._step = now
-        if ranks is None:
-            reason = self._record(numbers, applied)
-        else:
-            numbers, applied, reason = ranks.decide(
-                "report", now, lambda: (numbers, applied, self._record(numbers, applied)), wait=True
-            )
-            if ranks.rank:
-                self.link.report(now, numbers, applied)
+        reason = self.peers.report(now, numbers, applied, self._judge)
         self._stop_reason = self._stop_reason or reason
         if course.schedule is not None:  # the default depends on no report
             self._replan_together(refuse=not self._reported)
         self._reported = True
-
-    def _record(self, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
-        reason, own = self.link.report(self._step, metrics, controls), self._judge(metrics)
-        return reason or own
 
     def _judge(self, metrics: dict[str, float]) -> str | None:
         """A reason of the run's own to stop, now that these metrics have joined the curve."""
@@ -206,7 +197,7 @@ class Run:
 
     def _replan_together(self, refuse: bool = False) -> None:
         """Every rank comes here at the same step, so all can drop the controls that they were sent."""
-        if self._ranks is not None and self.binding is not None:
+        if self.peers.ranks is not None and self.binding is not None:
             self.binding.planner.expire()
             self.binding.planner.plan = None
         self.replan(refuse=refuse)
@@ -247,7 +238,8 @@ class Run:
         from foretune.control.binding import Binding
 
         self._unbind()
-        if self.ranks() is None and type(model).__name__ == "DistributedDataParallel":
+        is_parallel = type(getattr(model, "_orig_mod", model)).__name__ == "DistributedDataParallel"
+        if self.ranks() is None and is_parallel:
             self.require_ranks()
         # A schedule may bring controls of its own, which the config does not hold.
         names = self.controls | self._start
@@ -267,7 +259,7 @@ class Run:
             attach=attach,
         )
         try:
-            binding.planner.ranks, binding.planner.rescue = self._ranks, self._rescue
+            binding.planner.ranks, binding.planner.rescue = self.peers.ranks, self._rescue
             if self.number is not None:
                 binding.owner = hashlib.sha256(f"{self.link.folder()} {self.seed}".encode()).hexdigest()[:16]
             binding.on_load = self._on_load
@@ -299,9 +291,7 @@ class Run:
     def release(self) -> None:
         """Take foretune's hooks off the optimiser. A study does this when the run ends."""
         self._unbind()
-        if self._relay is not None and self._process == os.getpid():
-            self._relay.close()
-            self._relay = None
+        self.peers.close()
 
     def save(self, state: Any, *, step: float | None = None) -> None:
         """Keep a checkpoint: tensors, arrays and plain data, nested in dicts, lists and tuples.
@@ -318,33 +308,17 @@ class Run:
 
     def load(self) -> Any:
         """The state last saved, or None. The run's step and curve go back to where it was saved."""
-        ranks = self.ranks()
-        folder = (
-            self.link.fetch() if ranks is None else ranks.decide("load", 0, lambda: str(self.link.fetch()))
-        )
-        checkpoint = checkpoints.load(Path(folder))
-        if ranks is not None and ranks.decide("load", 0, lambda: checkpoint is not None) and not checkpoint:
-            raise UsageError(
-                f"rank {ranks.rank} cannot read the checkpoint in {folder}: use a shared folder="
-            )
-        if checkpoint is None:
+        self.ranks()
+        self.has_loaded = True
+        if (checkpoint := self.peers.load()) is None:
             return None
         self.resume(checkpoint[1])
         return checkpoint[0]
 
     def resume(self, step: float) -> None:
         """Go on from a checkpoint that you keep yourself, saved after `step` updates."""
-
-        def rewound() -> list[Any]:
-            self.link.rewind(step)
-            return [(point.step, point.metrics, point.controls) for point in self.curve]
-
-        if (ranks := self.ranks()) is None:
-            self.link.rewind(step)
-        elif (points := ranks.decide("resume", step, rewound)) is not None and ranks.rank:
-            self.link.rewind(-1)
-            for point in points:
-                self.link.report(*point)
+        self.ranks()
+        self.peers.rewind(step)
         # A study knows if the state was reported after it was saved.
         self._step, self._course.plan = max(step, self.curve.last_step), None
         if self.binding is not None:
@@ -352,18 +326,9 @@ class Run:
             self.binding.applied()
             self._replan_together()
 
-    def ranks(self) -> Any:
-        """The channel among the ranks of a distributed run, once their process group exists; else None."""
-        if self._process != os.getpid() and not isinstance(self.link, Alone):
-            if self._relay is None:
-                raise UsageError("this process was forked from a trial's: call run.share() before forking")
-            self.__dict__ = self._for_child()
-        if self.distributed and self._ranks is None:
-            self._ranks = ranks = join(self.steps, None if self.number is None else self.config)
-            if ranks is not None and ranks.rank and not isinstance(self.link, Alone):
-                curve, self.link = self.curve, Alone(self.steps, self.link.folder())
-                self.link.curve = curve
-        return self._ranks
+    def ranks(self) -> Ranks | None:
+        """The stream among the ranks of a distributed run, once their process group exists; else None."""
+        return self.peers.join(self.steps, None if self.number is None else self.config)
 
     def require_ranks(self) -> None:
         """Refuse to train one model on several ranks of which each has a trial of its own."""
@@ -375,16 +340,13 @@ class Run:
 
     def share(self) -> "Run":
         """Let processes that are forked from this one hold the run as ranks. Pickling does it too."""
-        self.distributed = True
+        self.peers.distributed = True
         self.listen()
         return self
 
     def listen(self) -> None:
         """Be ready for reports from a child process, until the run ends."""
-        if self._relay is None and not isinstance(self.link, Alone):
-            from foretune.links.relay import Relay
-
-            self._relay = Relay(self._answer)
+        self.peers.listen(self._answer)
 
     def _answer(self, request: str, *arguments: Any) -> Any:
         if request == "stop_seen":
@@ -392,21 +354,17 @@ class Run:
         result = getattr(self.link, request)(*arguments)
         if request == "report":
             self._step, self._stop_reason = arguments[0], self._stop_reason or result
+        elif request == "fetch":
+            self.has_loaded = True
         elif request == "rewind":
             self._step = max(arguments[0], self.curve.last_step)
             return self.curve
         return result
 
-    def _for_child(self) -> dict[str, Any]:
-        link = self._relay.link(self.curve, self.link.folder())
-        fresh = dict.fromkeys(["binding", "_ranks", "_relay"])
-        return vars(self) | fresh | {"link": link, "distributed": True, "_process": os.getpid()}
-
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) if isinstance(self.link, Alone) else self.share()._for_child()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"_process": os.getpid()}
+        """A copy is unbound. That of a trial reports through this process."""
+        self.listen()
+        return vars(self) | {"peers": self.peers.for_child(), "binding": None, "_step": self.step}
 
     def __repr__(self) -> str:
         return f"Run(number={self.number}, step={self.step}, config={self.config})"

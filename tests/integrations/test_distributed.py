@@ -15,7 +15,7 @@ from foretune.records.protocols import Setup
 JOB, STEPS = Path(__file__).parent / "ranks" / "job.py", 12
 
 
-def run_job(name, folder, variables=({},)):
+def run_job(name, folder, variables=({},), status=0):
     settings = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "MASTER_ADDR": "127.0.0.1"}
     with (folder / "output").open("w") as output:
         options = {"cwd": folder, "stdout": output, "stderr": output}
@@ -24,7 +24,7 @@ def run_job(name, folder, variables=({},)):
             for each in variables
         ]
     try:
-        assert [rank.wait(300) for rank in ranks] == [0] * len(ranks), (folder / "output").read_text()
+        assert [rank.wait(300) for rank in ranks] == [status] * len(ranks), (folder / "output").read_text()
     finally:
         for rank in ranks:
             rank.kill()
@@ -73,7 +73,25 @@ def launched(tmp_path_factory):
 def test_launched_ranks_share_each_trial_and_outlive_one_that_fails(launched):
     trials = check_trials(launched, "launched")
     assert [trial.state for trial in trials[2:]] == ["failed", "complete"]
-    assert [seen["best"] for seen in seen_by_ranks(launched)] == [[trials[0].config]] * 2
+    assert [seen["best"][0] for seen in seen_by_ranks(launched)] == [trials[0].config] * 2
+
+
+def test_ranks_that_fail_at_different_places_go_on_to_the_next_trial(launched):
+    trials = ft.Study(store=launched / "runs.db", name="uneven").trials
+    assert [trial.state for trial in trials] == ["failed", "failed", "complete", "complete"]
+    assert [seen["best"][1] for seen in seen_by_ranks(launched)] == [trials[3].config] * 2
+
+
+def test_an_error_that_ends_the_search_is_raised_on_every_rank(launched):
+    assert all("'val_loss' was neither reported" in seen["ended"][0] for seen in seen_by_ranks(launched))
+
+
+def test_a_trial_that_fails_on_one_rank_ends_the_job_and_is_due_again(tmp_path):
+    run_job("one_fails", tmp_path, [{"RANK": str(rank)} for rank in range(2)], status=1)
+    study = ft.Study(store=tmp_path / "runs.db")
+    assert [trial.state for trial in study.trials] == ["complete", "interrupted"]
+    assert study.ask().number == 1
+    assert "MemoryError: on purpose" in (tmp_path / "output").read_text()
 
 
 def test_steered_ranks_follow_rank_0_whatever_they_would_decide(launched):
@@ -110,7 +128,7 @@ def test_a_trial_starts_its_own_ranks(tmp_path):
 def test_lightning_starts_the_ranks(tmp_path):
     run_job("under_lightning", tmp_path)
     check_trials(tmp_path, "fork", "fork ")
-    check_trials(tmp_path, "popen")
+    assert check_trials(tmp_path, "popen")[0].curve.series("alone")[0].tolist() == [4, 8, 12]
 
 
 def test_workers_are_refused():

@@ -30,5 +30,25 @@ def test_a_rank_that_has_missed_a_report_is_told(store):
         second.decide("update", 32, dict)
 
 
-def test_a_meeting_needs_every_rank(store):
-    assert [each.meet(0.01) for each in three(store)] == [False, False, True]
+def test_ranks_that_wait_for_rank_0_learn_that_it_has_failed(store):
+    first, second, _ = three(store)
+    first.abandon(MemoryError("no room"))
+    with pytest.raises(RuntimeError, match="on rank 0: no room"):
+        second.decide("report", 4, dict)
+
+
+def test_rank_0_waits_once_for_a_rank_that_never_reports(store, monkeypatch):
+    naps, first = [], three(store)[0]
+    monkeypatch.setattr("foretune.links.ranks._READING_SECONDS", 0.05)
+    first.decide("report", 1, dict, wait=True)
+    monkeypatch.setattr("time.sleep", naps.append)
+    first.decide("report", 2, dict, wait=True)
+    assert naps == []
+
+
+def test_a_meeting_needs_every_rank_and_is_off_once_one_has_given_up(store):
+    first, second, third = three(store)
+    first.arrive()
+    second.arrive()
+    assert third.meet(0)
+    assert [each.meet(0.01) for each in (first, second, third)] == [False] * 3

@@ -23,6 +23,10 @@ class Ranks:
     def __init__(self, store: Any, rank: int, size: int, name: str) -> None:
         self.rank, self._store, self._size = rank, store, size
         self._name, self._messages, self._meetings = _key(name), 0, 0
+        self._unread: str | None = None
+
+    def side_stream(self, name: str) -> "Ranks":
+        return Ranks(self._store, self.rank, self._size, name)
 
     def decide(self, kind: str, step: float, compute: Callable[[], Any], wait: bool = False) -> Any:
         """The plain data that `compute` gives on rank 0, or its error.
@@ -36,33 +40,51 @@ class Ranks:
         try:
             value = compute()
         except Exception as error:
-            store.set(key, json.dumps([kind, step, None, [isinstance(error, UsageError), str(error)]]))
+            self._send_error(key, error)
             raise
         store.set(key, json.dumps([kind, step, value, None]))
-        if wait:
-            _wait_for(lambda: not store.check([key]), _READING_SECONDS)
+        # A rank that never reports learns so at its next update message, and must get there soon.
+        if wait and not (self._unread and store.check([self._unread])):
+            self._unread = None if _wait_for(lambda: not store.check([key]), _READING_SECONDS) else key
         return value
+
+    def abandon(self, error: Exception) -> None:
+        """Rank 0 will decide no more: the others get `error` in place of the message that they wait for."""
+        if not self.rank:
+            self._send_error(f"{self._name}/{self._messages + 1}", error)
+
+    def _send_error(self, key: str, error: Exception) -> None:
+        self._store.set(key, json.dumps([None, None, None, [isinstance(error, UsageError), str(error)]]))
 
     def _receive(self, key: str, kind: str, step: float) -> Any:
         sent_kind, sent_step, value, error = json.loads(self._store.get(key))
         if self._store.add(f"{key}/read", 1) == self._size - 1:
             self._store.delete_key(f"{key}/read")
             self._store.delete_key(key)
+        if error:
+            raise (UsageError if error[0] else RuntimeError)(f"on rank 0: {error[1]}")
         if (sent_kind, sent_step) != (kind, step):
             raise UsageError(
                 f"rank {self.rank} is at its {kind} of step {step}, but rank 0 at its {sent_kind} of step "
                 f"{sent_step}: call run.report and run.load on every rank (only rank 0's metrics count)"
             )
-        if error:
-            raise (UsageError if error[0] else RuntimeError)(f"on rank 0: {error[1]}")
         return value
 
-    def meet(self, seconds: float) -> bool:
-        """Say that this rank has come this far, and whether all have within `seconds`."""
+    def arrive(self) -> str:
+        """Say that this rank has come as far as the next meeting."""
         self._meetings += 1
         key = f"{self._name}/meeting {self._meetings}"
         self._store.add(key, 1)
-        return _wait_for(lambda: self._store.add(key, 0) == self._size, seconds)
+        return key
+
+    def meet(self, seconds: float) -> bool:
+        """`arrive`, and say whether all have within `seconds`. Once one rank has given up, none has met."""
+        key, store = self.arrive(), self._store
+        _wait_for(lambda: store.add(key, 0) >= self._size, seconds)
+        if store.add(key, 0) == self._size:
+            return True
+        store.add(key, self._size + 1)
+        return False
 
 
 def world_size() -> int:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UsageError
+from foretune.records.numbers import as_number
 from foretune.records.trial import State, Trial
-from foretune.run import as_number
 from foretune.store.compute import BUDGETED
 from foretune.store.ledger import Ledger
 from foretune.study.settings import whole

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.records.numbers import as_number
 from foretune.records.trial import Trial
-from foretune.run import as_number
 from foretune.study import branching, freezer
 from foretune.study.attempt import Attempt
 from foretune.study.budget import Budget

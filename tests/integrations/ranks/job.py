@@ -96,6 +96,33 @@ def note(key, value):
     path.write_text(json.dumps(seen | {key: [*seen.get(key, []), value]}))
 
 
+def uneven(run):
+    """Rank 0 fails while rank 1 waits for its report, and then each fails at a place of its own."""
+    rank = distributed.get_rank()
+    if (run.number, rank) in ((0, 0), (1, 1)):
+        raise MemoryError("on purpose")
+    if run.number == 1:
+        run.load()
+        raise MemoryError("on purpose")
+    run.report(val_loss=1 / (1 + run.number), step=STEPS)
+
+
+def one_fails():
+    """Rank 1 fails alone, in trial 1, while rank 0 waits for it in a collective."""
+    from foretune.integrations import distributed as module
+
+    module._FAILING_SECONDS = 0.5
+    start_group(int(os.environ["RANK"]))
+
+    def function(run):
+        if (run.number, distributed.get_rank()) == (1, 1):
+            raise MemoryError("on purpose")
+        distributed.barrier()
+        return 1.0
+
+    ft.optimize_on_ranks(ft.Study(SPACE, store="runs.db"), function, trials=3)
+
+
 def launched():
     """Both ranks run this, as under torchrun."""
     rank = int(os.environ["RANK"])
@@ -106,6 +133,11 @@ def launched():
         trial(run)
 
     note("best", ft.optimize_on_ranks(study("launched"), in_own_group, trials=4))
+    note("best", ft.optimize_on_ranks(study("uneven"), uneven, trials=4))
+    try:
+        ft.optimize_on_ranks(study("misnamed"), lambda run: run.report(loss=1.0), trials=2)
+    except ft.UsageError as error:
+        note("ended", str(error))
     optimizer, model = parts()
     run = ft.steer(optimizer, steps=120)
     train(run, optimizer, model, 1.0, until=50)
@@ -184,6 +216,14 @@ def under_lightning():
 
         def validation_step(self, batch):
             self.log("val_loss", 1.0 + self.global_rank + self.global_step, batch_size=1)
+
+        def on_validation_end(self):
+            if self.global_rank == 0:
+                self.trainer.callback_metrics["plain"] = 0.5
+
+        def on_train_epoch_end(self):
+            if self.global_rank == 0:
+                self.log("alone", 1.0, rank_zero_only=True)
 
         def on_train_end(self):
             note("trials", [*self.trial, {"used": self.used, "weights": self.net[1].weight.tolist()}])
