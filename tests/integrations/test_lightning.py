@@ -181,24 +181,144 @@ class PausesOnce:
         return next(((trial.number, "its turn") for trial in search.trials if trial.state == "paused"), None)
 
 
-@pytest.mark.parametrize(("interval", "at"), [(1.0, 8), (2, 8), (4, 12)])
-def test_a_paused_trial_goes_on_where_it_was(interval, at, tmp_path):
-    def search(stopper):
-        calls = []
-
-        def train(run):
-            calls.append(fit(ft.LightningCallback(run), shape=exponential, val_check_interval=interval)[0])
-
+def paused_and_straight(function, at, folder, objective="val_loss"):
+    """The trial, and what each call of `function` gave, with a pause and without."""
+    for stopper in (PausesOnce(at), "none"):
+        calls, options = [], {"store": ":memory:", "folder": folder / type(stopper).__name__, "seed": 0}
         space = {"lr": ft.Float(0.01, 0.1, live=True)}
-        options = {"store": tmp_path / "runs.db", "name": type(stopper).__name__, "seed": 0}
-        study = ft.Study(space, minimize="val_loss", steps=STEPS, stopper=stopper, **options)
-        study.optimize(train, trials=1)
-        return calls, study.trials[0]
+        study = ft.Study(space, minimize=objective, steps=STEPS, stopper=stopper, **options)
+        study.optimize(lambda run, calls=calls: calls.append(function(run)), trials=1)
+        assert study.trials[0].state == "complete", study.trials[0].traceback
+        yield study.trials[0], calls
 
-    (whole,), straight = search("none")
-    parts, paused = search(PausesOnce(at))
+
+@pytest.mark.parametrize(("interval", "at"), [(1.0, 8), (2, 8), (2, 10)])
+def test_a_paused_trial_goes_on_at_the_same_rates(interval, at, tmp_path):
+    def train(run):
+        return fit(ft.LightningCallback(run), shape=exponential, val_check_interval=interval)[0]
+
+    (_, parts), (_, (whole,)) = paused_and_straight(train, at, tmp_path)
     assert parts == [whole[:at], whole[at:]]
-    assert (paused.state, paused.value) == ("complete", straight.value)
+
+
+def noisy_module(shape="none", optimizers=1):
+    """It draws random numbers, and logs at each epoch's end. Under "manual" it steps its own scheduler."""
+    import lightning
+
+    class Noisy(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net, self.used = nn.Sequential(nn.Dropout(0.3), nn.Linear(4, 1)), []
+            self.automatic_optimization = shape != "manual"
+
+        def training_step(self, batch):
+            loss = nn.functional.mse_loss(self.net(batch[0] + np.random.rand()), batch[1])
+            if not self.automatic_optimization:
+                self.zero_grad()
+                self.manual_backward(loss)
+                for optimizer in self.optimizers() if optimizers > 1 else [self.optimizers()]:
+                    optimizer.step()
+            return loss
+
+        def on_before_optimizer_step(self, _):
+            self.used.append(self.net[1].weight.sum().item())
+
+        def validation_step(self, batch):
+            self.log_dict({"val_loss": nn.functional.mse_loss(self.net(batch[0]), batch[1]), "flat": 1.0})
+
+        def on_train_epoch_end(self):
+            self.log("late", float(self.global_step))
+            if shape == "manual" and optimizers == 1:
+                self.lr_schedulers().step()
+
+        def configure_optimizers(self):
+            if optimizers > 1:
+                return [torch.optim.SGD([weight], lr=0.1) for weight in self.parameters()]
+            optimizer = torch.optim.Adam(self.parameters(), lr=0.1)
+            if shape == "plateau":
+                scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+                return [optimizer], [{"scheduler": scheduler, "monitor": "flat"}]
+            return optimizer if shape == "none" else ([optimizer], [exponential(optimizer)])
+
+    lightning.seed_everything(0)
+    return Noisy()
+
+
+def fit_noisy(callback, module, validates=True, **options):
+    import lightning
+
+    trainer = lightning.Trainer(callbacks=callback, enable_checkpointing=False, **QUIET, **options)
+    trainer.fit(module, DataLoader(DATA.dataset, 4, shuffle=True), DATA if validates else None)
+    return trainer
+
+
+@pytest.mark.parametrize("length", [{"max_steps": STEPS}, {"max_epochs": STEPS // 4}])
+@pytest.mark.parametrize("shape", ["epoch", "plateau", "manual"])
+def test_a_pause_between_epochs_leaves_no_trace(shape, length, tmp_path):
+    def train(run):
+        fit_noisy(ft.LightningCallback(run), module := noisy_module(shape), **length)
+        return module.used
+
+    (paused, parts), (straight, (whole,)) = paused_and_straight(train, 8, tmp_path)
+    assert parts == [whole[:8], whole[8:]]
+    assert paused.curve == straight.curve
+    assert [each.tolist() for each in straight.curve.series("late")] == [[*range(4, STEPS + 1, 4)]] * 2
+
+
+def test_a_pause_on_what_the_module_logs_at_an_epochs_end_goes_on_from_there(tmp_path, monkeypatch):
+    decide = PausesOnce.decide
+    monkeypatch.setattr(
+        PausesOnce, "decide", lambda *its: decide(*its) if its[1].curve.last("late") == 8 else None
+    )
+
+    def train(run):
+        fit_noisy(ft.LightningCallback(run), module := noisy_module(), validates=False, max_steps=STEPS)
+        return module.used
+
+    (paused, parts), (straight, (whole,)) = paused_and_straight(train, 8, tmp_path, "late")
+    assert (parts, paused.curve) == ([whole[:9], whole[8:]], straight.curve)
+
+
+@pytest.mark.parametrize("at", [8, 16])
+def test_a_second_fit_never_gets_the_checkpoint_of_the_first(at, tmp_path):
+    def train(run):
+        callback, modules = ft.LightningCallback(run), []
+        for _ in range(2):
+            modules.append(noisy_module())
+            fit_noisy(callback, modules[-1], max_epochs=3)
+        return [len(module.used) for module in modules]
+
+    (paused, parts), (straight, whole) = paused_and_straight(train, at, tmp_path)
+    assert (whole, parts) == ([[12, 12]], [[8, 0], [4, 12]] if at == 8 else [[12, 4], [0, 12]])
+    assert paused.value == straight.value
+
+
+def test_a_trial_whose_function_replaces_the_checkpoint_starts_again(tmp_path):
+    def train(run):
+        fit_noisy(ft.LightningCallback(run), module := noisy_module(), max_steps=STEPS)
+        run.save(module.state_dict())
+        return module.used
+
+    (_, parts), (_, (whole,)) = paused_and_straight(train, 8, tmp_path)
+    assert parts == [whole[:8], whole]
+
+
+@pytest.mark.parametrize("validates", [True, False])
+def test_a_trials_result_is_of_its_last_weights(validates, tmp_path):
+    study = ft.Study({"lr": ft.Float(0.01, 0.1, live=True)}, minimize="val_loss", folder=tmp_path)
+    run, module = study.ask(), noisy_module()
+    trainer = fit_noisy(ft.LightningCallback(run), module, validates, max_steps=6)
+    (expected,) = trainer.validate(module, DATA, verbose=False)
+    trainer.validate(module, DataLoader(TensorDataset(INPUTS, INPUTS[:, :1])), verbose=False)
+    assert run.curve.series("val_loss")[0].tolist() == ([4, 6] if validates else [6])
+    assert study.tell(run).value == expected["val_loss"]
+
+
+def test_of_several_optimisers_each_has_its_share_of_max_steps():
+    callback = ft.LightningCallback(optimizer=1)
+    for options in ({"max_steps": 16}, {"max_epochs": 2}):
+        fit_noisy(callback, noisy_module("manual", optimizers=2), **options)
+        assert (callback.run.steps, callback.run.step) == (8, 8)
 
 
 def test_a_trial_that_resumes_from_its_own_file_keeps_its_curve(tmp_path):

@@ -120,6 +120,52 @@ def test_a_paused_trial_goes_on_where_it_was(tmp_path):
     assert list((tmp_path / "out").iterdir()) == []
 
 
+def trial_of(objective, lr=0.01):
+    study = ft.Study({"lr": ft.Float(0, 1e30, live=True)}, minimize=objective)
+    return study, study.ask({"lr": lr})
+
+
+def test_a_ruined_run_does_not_pass_for_one_with_no_loss(tmp_path):
+    study, run = trial_of("train_loss", 1e30)
+    _, trainer = train(ft.TransformersCallback(run), tmp_path, eval_strategy="no")
+    assert np.isfinite([row.get("loss", 0) for row in trainer.state.log_history]).all()
+    assert study.tell(run).state == "diverged"
+
+
+def test_under_the_trainers_defaults_a_trial_has_its_last_loss_and_the_evaluation_that_follows(tmp_path):
+    study, run = trial_of("eval_loss")
+    _, trainer = train(ft.TransformersCallback(run), tmp_path, eval_strategy="no", logging_steps=500)
+    expected = trainer.evaluate()["eval_loss"]
+    trainer.evaluate(TEXT[4:])
+    assert run.curve.series("train_loss")[0].tolist() == [STEPS]
+    assert study.tell(run).value == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"eval_on_start": True, "eval_steps": 6, "save_strategy": "steps", "save_steps": 4},
+        {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True},
+        {"save_strategy": "steps", "save_steps": 8, "load_best_model_at_end": True, "warmup_steps": 3},
+    ],
+)
+def test_a_trial_keeps_the_users_checkpoints_and_best_model(options, tmp_path):
+    _, plain = train(transformers.TrainerCallback(), tmp_path / "plain", **options)
+    callback = ft.TransformersCallback(ft.Run({"lr": 0.01}, live=["lr"], folder=tmp_path / "run"))
+    _, trainer = train(callback, tmp_path / "trial", callback.checkpoint(), **options)
+    kept = [{path.name for path in (tmp_path / name).iterdir()} for name in ("plain", "trial")]
+    assert kept[0] <= kept[1]
+    assert trainer.evaluate()["eval_loss"] == plain.evaluate()["eval_loss"]
+
+
+def test_a_trainer_that_trains_twice_is_steered_twice(tmp_path):
+    callback = ft.TransformersCallback(adapt=False)
+    used, trainer = train(callback, tmp_path, warmup_steps=2)
+    trainer.train()
+    assert used[STEPS:] == pytest.approx(used[:STEPS])
+    assert callback.run.step == STEPS
+
+
 def test_mistakes_are_refused_before_training(tmp_path):
     with pytest.raises(ft.UsageError, match="only a trial"):
         ft.TransformersCallback().checkpoint()

@@ -28,6 +28,7 @@ class Reporter:
         self._options = dict(options)
         self._held: dict[str, float] = {}
         self._validation_loss: str | None = None
+        self._evaluated_at: float | None = None
 
     def begin(self, optimizer: Any, model: Any, scheduler: Any, steps: float, done: int) -> None:
         """The trainer plans `steps` updates in all, and has loaded any checkpoint, after `done` of them."""
@@ -45,6 +46,16 @@ class Reporter:
             self.run.resume(done)
         self._held = {}
 
+    @property
+    def lacks_evaluation(self) -> bool:
+        """Whether a trial's training has ended with none, so that one made afterwards is its result."""
+        return self.in_trial and self.run.binding is not None and self._evaluated_at != self.run.step
+
+    def on_rank_0(self, holds: bool) -> bool:
+        """Whether something holds there. Metrics may be logged on it alone, yet all must report together."""
+        ranks = self.run.ranks()
+        return holds if ranks is None else ranks.decide("look at the metrics", self.run.step, lambda: holds)
+
     def hold(self, metrics: Mapping[str, Any]) -> None:
         """Keep the single numbers among these for the next report."""
         self._held |= {name: one for name, value in metrics.items() if (one := as_number(value)) is not None}
@@ -53,7 +64,8 @@ class Reporter:
         """Whether to stop. The validation loss, under whatever name, is reported as `val_loss` too."""
         self.hold(metrics)
         read = getattr(self.run.schedule, "metrics", None)
-        if read and not evaluated and not self.run.curve.metric_names and self._held.keys().isdisjoint(read):
+        is_first = not (evaluated or self.run.curve.metric_names)
+        if read and is_first and self.on_rank_0(self._held.keys().isdisjoint(read)):
             return False  # a policy would take it that its own metrics never come
         numbers, self._held = self._held, {}
         losses = (name for name in by_interest(numbers) if is_validation(name) and kind_of(name) == "loss")
@@ -63,4 +75,6 @@ class Reporter:
         if self._validation_loss in numbers:
             numbers.setdefault("val_loss", numbers[self._validation_loss])
         self.run.report(numbers)
+        if evaluated:
+            self._evaluated_at = self.run.step
         return self.run.should_stop

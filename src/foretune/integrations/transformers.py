@@ -1,5 +1,6 @@
 """A callback for the Transformers `Trainer` that reports, stops and steers."""
 
+import math
 import shutil
 import sys
 import tempfile
@@ -22,7 +23,8 @@ class TransformersCallback(_transformers.TrainerCallback):  # type: ignore[name-
 
     def __init__(self, run: Run | None = None, **options: Any) -> None:
         self._reporter = Reporter(run, options)
-        self._active, self._saves, self._extra_save = False, False, False
+        self._active, self._saves = False, False
+        self._extra_save: int | None = None  # the step of a save that the user did not ask for
         self._unpacked: tempfile.TemporaryDirectory[str] | None = None
         self._rate: float | None = None
 
@@ -73,21 +75,27 @@ class TransformersCallback(_transformers.TrainerCallback):  # type: ignore[name-
     def on_optimizer_step(self, args: Any, state: Any, control: Any, optimizer: Any = None, **_: Any) -> None:
         self._rate = optimizer.param_groups[0].get("lr")
 
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_log |= state.global_step >= state.max_steps  # by default, only every 500th step is
+
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if not self._active or "loss" not in logs:
             return
         if "learning_rate" in logs and self._rate is not None:  # the scheduler's own is not what was applied
             logs["learning_rate"] = state.log_history[-1]["learning_rate"] = float(self._rate)
-        self._reporter.hold({"train_loss": logs["loss"]})
+        # The Trainer leaves losses that are not finite out of its mean, so a ruined run logs a perfect 0.
+        # Only under fp16 does a sound run have such gradients, in the updates that it skips.
+        is_ruined = math.isnan(logs.get("grad_norm") or 0) and not (args.fp16 and logs["loss"])
+        self._reporter.hold({"train_loss": math.nan if is_ruined else logs["loss"]})
         if not control.should_evaluate:
-            self._report({}, control, evaluated=False)
+            self._report({}, state, control, evaluated=False)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any) -> None:
-        if self._active:
+        if self._active or self._reporter.lacks_evaluation:
             wanted = {key: value for key, value in metrics.items() if not key.endswith(_TIMINGS)}
             for count in ("epoch", "num_input_tokens_seen"):
                 wanted.pop(count, None)
-            self._report(wanted, control, evaluated=True)
+            self._report(wanted, state, control, evaluated=True)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not self._saves:
@@ -101,17 +109,18 @@ class TransformersCallback(_transformers.TrainerCallback):  # type: ignore[name-
                 {str(path.relative_to(folder)): np.fromfile(path, np.uint8) for path in paths}
             )
             # Under a limit it has pushed an older one out, and the best one is loaded at the end.
-            if self._extra_save and not args.save_total_limit and state.best_model_checkpoint != str(folder):
+            is_needed = args.save_total_limit or state.best_global_step == state.global_step
+            if self._extra_save == state.global_step and not is_needed:
                 shutil.rmtree(folder)
-        self._extra_save = False
+        self._extra_save = None
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._active = False
         if self._unpacked:
             self._unpacked.cleanup()
 
-    def _report(self, metrics: dict[str, Any], control: Any, evaluated: bool) -> None:
+    def _report(self, metrics: dict[str, Any], state: Any, control: Any, evaluated: bool) -> None:
         stops = self._reporter.report(metrics, evaluated)
         control.should_training_stop |= stops
         if self._saves and (evaluated or stops) and not control.should_save:
-            control.should_save = self._extra_save = True
+            control.should_save, self._extra_save = True, state.global_step
