@@ -243,6 +243,36 @@ def test_loaded_optimiser_state_does_not_bring_back_the_parents_controls():
         assert replay.curve.until(child.curve.last_step).last("loss") == pytest.approx(child.value)
 
 
+@pytest.mark.filterwarnings("ignore:something besides foretune")
+@pytest.mark.parametrize("binds_first", [True, False])
+@pytest.mark.parametrize("peak", [None, 0.1])
+def test_a_child_that_writes_its_rate_by_hand_gets_its_own_peak_once(peak, binds_first):
+    import torch
+
+    def train(run):
+        own, weight = peak or run.config["lr"], torch.zeros((), dtype=torch.float64)
+        optimizer = torch.optim.SGD([weight], lr=own)
+        if binds_first:
+            run.bind(optimizer)
+        if state := run.load():
+            optimizer.load_state_dict(state)
+        if not binds_first:
+            run.bind(optimizer)
+        while run.step < STEPS and not run.should_stop:
+            shape, weight.grad = (1 + np.cos(run.step / 16 + 0.1).item()) / 2, torch.ones_like(weight.zero_())
+            optimizer.param_groups[0]["lr"] = own * shape
+            optimizer.step()
+            assert -weight.item() == pytest.approx(run.config["lr"] * shape)
+            if run.step % EPOCH == 0:
+                run.report(loss=run.config["lr"])
+                run.save(optimizer.state_dict())
+
+    search = study(sampler=PBT(population=2, fresh=0))
+    search.enqueue({"lr": 0.1})
+    assert [trial.traceback for trial in search.optimize(train, 6).trials] == [None] * 6
+    assert search.trials[-1].parent is not None
+
+
 def test_the_command_exports_the_schedule_as_plain_data():
     from foretune.cli.app import app
     from foretune.logs.schedule_file import read_schedule

@@ -199,7 +199,8 @@ class BoundRate:
     def state(self) -> list[Any]:
         self.notice_writes()
         writers = [schedulers.position(self._schedulers), *astuple(self._hand)]
-        return [self._reference, self.nominal, self.own, self.user_shaped, writers]
+        is_configured = self.nominal == self._configured
+        return [self._reference, self.nominal, self.own, self.user_shaped, writers, is_configured]
 
     def restore(self, state: list[Any], bound: bool) -> None:
         """Once `bound`, the current ratios win; only the progress of the user's own shape is taken over."""
@@ -209,8 +210,17 @@ class BoundRate:
             self.user_shaped |= user_shaped
         if user_shaped and writers:
             self._saved_position, self._hand = writers[0][0], HandWrites(*writers[0][1:])
+            if self._saved_position is None and writers[1:] == [True]:
+                self._take_new_peak()
         elif user_shaped:  # version 1 did not say who writes
             self._hand = HandWrites(opaque=not self._schedulers)
+
+    def _take_new_peak(self) -> None:
+        """Code that wrote the rate from its config does so from another now, as in a population's child."""
+        built_with = float(self._optimizer.defaults.get("lr") or 0)
+        if self._configured and not math.isclose(built_with, self.nominal, rel_tol=1e-6):
+            self.own = [each * (self._configured / self.nominal) for each in self.own]
+            self.nominal = self._configured
 
     def note_unbound_state(self) -> None:
         """Its rates are the progress of the user's own shape, if the scheduler's state is loaded too."""
