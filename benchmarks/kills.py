@@ -65,15 +65,21 @@ class Siege:
         ft.Study({"x": ft.Float(0, 1)}, store=store, steps=STEPS, seed=seed).close()
 
     def launch(self, trials: int) -> subprocess.Popen:
-        return subprocess.Popen(
-            [sys.executable, "-c", DRIVER, str(trials)],
-            env=os.environ | {"STORE": self.store},
-            cwd=self.folder,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
+        with (self.folder / "stderr").open("w") as stderr:
+            return subprocess.Popen(
+                [sys.executable, "-c", DRIVER, str(trials)],
+                env=os.environ | {"STORE": self.store},
+                cwd=self.folder,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                bufsize=0,
+                start_new_session=True,
+            )
+
+    def await_end(self, driver: subprocess.Popen, status: int) -> None:
+        if driver.wait() != status:
+            self.counts["errors"] += 1
+            print((self.folder / "stderr").read_text(), file=sys.stderr)
 
     def note(self, output: bytes) -> None:
         """A worker that loses its driver while it starts prints a complaint among these lines."""
@@ -89,13 +95,13 @@ class Siege:
                     time.sleep(self.random.uniform(0, 0.1))
                 else:
                     time.sleep(self.random.uniform(0, 0.6))
-                self.counts["errors"] += driver.poll() is not None
                 (target,) = self.random.choices(list(TARGETS), list(TARGETS.values()))
                 if target.startswith("driver") or done == kills or not self.kill_worker(driver, target):
                     break
-            (os.killpg if "group" in target else os.kill)(driver.pid, signal.SIGKILL)
+            if driver.poll() is None:
+                (os.killpg if "group" in target else os.kill)(driver.pid, signal.SIGKILL)
             self.counts["kills of the driver"] += 1
-            driver.wait()
+            self.await_end(driver, -signal.SIGKILL)
             self.count_orphans(set(psutil.Process().children(recursive=True)) - self.bystanders)
             self.note(driver.stdout.read())
         return done
@@ -130,8 +136,8 @@ class Siege:
             trials = study.trials
         values = {trial.number: trial.value for trial in trials if trial.state == "complete"}
         for trial in trials:
-            if trial.state == "failed":
-                raise SystemExit(f"a kill made trial {trial.number} fail: {trial.traceback or trial.reason}")
+            if trial.state not in ("complete", "interrupted", "running"):
+                raise SystemExit(f"trial {trial.number} is {trial.state}: {trial.traceback or trial.reason}")
         self.counts["lost"] += len(self.acknowledged.items() - values.items())
         self.counts["left running"] += sum(trial.state == "running" for trial in trials)
         return trials
@@ -140,7 +146,7 @@ class Siege:
         budget = len(self.inspect()) + 2
         with self.launch(budget) as driver:
             self.note(driver.stdout.read())
-        self.counts["errors"] += bool(driver.returncode)
+        self.await_end(driver, 0)
         trials, steps = self.inspect(), list(range(1, STEPS + 1))
         self.counts["trials"], self.counts["acknowledged"] = len(trials), len(self.acknowledged)
         self.counts["wrong"] = abs(len(trials) - budget) + sum(
@@ -162,7 +168,9 @@ def besiege(store: str, folder: Path, kills: int, seed: int) -> Counter:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument(
+        "--kills", type=int, default=200, help="with SQLite; PostgreSQL gets a quarter as many"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--store", help="try this new store alone, and print the counts as JSON")
     options = parser.parse_args()
@@ -178,7 +186,10 @@ def main() -> None:
         trees.adopt_orphans()  # after the server has started, which is no orphan of a search
         stack.callback(trees.end_descendants)
         results = {
-            kind: besiege(store, Path(name), options.kills, options.seed) for kind, store in stores.items()
+            kind: besiege(
+                store, Path(name), options.kills // (4 if kind == "PostgreSQL" else 1), options.seed
+            )
+            for kind, store in stores.items()
         }
     if options.store:
         print(json.dumps(results[""]))

@@ -103,7 +103,7 @@ def driver_cost(store: Path, workers: ft.Ray | int, trials: int, **options: str)
 def overhead_table(folder: Path) -> str:
     rows = []
     for reports in (1, 10):
-        seconds = [ours(folder, reports, 200), *(theirs(folder, reports, 20, kind) for kind in (False, True))]
+        seconds = [ours(folder, reports, 100), *(theirs(folder, reports, 20, kind) for kind in (False, True))]
         ratio = seconds[0] / min(seconds[1:])
         rows.append([reports, *(f"{1e3 * one:.1f} ms" for one in seconds), f"{ratio:.2f}"])
     return harness.table(

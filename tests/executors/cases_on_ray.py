@@ -95,6 +95,7 @@ def test_learn_makes_all_its_real_runs_on_the_cluster(connected, tmp_path):
         steps=40,
         runs=8,
         method="ppo",
+        paper=True,
         store=store,
         workers=ft.Ray(count=1),
     )
