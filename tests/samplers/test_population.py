@@ -106,6 +106,33 @@ def test_a_child_is_rerun_under_its_whole_schedule():
     assert [one.mean for one in reruns] == pytest.approx([one.trial.value for one in reruns])
 
 
+@pytest.mark.parametrize("schedule", [None, ft.schedules.Cosine()])
+def test_a_rerun_child_has_the_shape_of_its_own_scheduler_once(schedule):
+    import torch
+
+    def train(run):
+        weight = torch.tensor(run.config["start"], dtype=torch.float64)
+        optimizer = torch.optim.SGD([weight], lr=run.config["lr"])
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, run.config["lr"], STEPS + 1)
+        run.bind(optimizer, scheduler=scheduler)
+        if state := run.load():
+            weight.copy_(state[0])
+            optimizer.load_state_dict(state[1])
+            scheduler.load_state_dict(state[2])
+        while run.step < STEPS and not run.should_stop:
+            weight.grad = weight + np.sin(run.step)
+            optimizer.step()
+            scheduler.step()
+            if run.step % EPOCH == 0:
+                run.report(loss=(weight.item() - 0.3) ** 2)
+                run.save([weight, optimizer.state_dict(), scheduler.state_dict()])
+
+    search = study(sampler=PBT(population=2, fresh=0), stopper="none", schedule=schedule).optimize(train, 5)
+    reruns = search.rerun(train, top=5, seeds=1)
+    assert sum(one.trial.parent is not None for one in reruns) == 3
+    assert [one.mean for one in reruns] == pytest.approx([one.trial.value for one in reruns])
+
+
 def test_workers_share_one_population():
     search = study("s.db").optimize(Training(), 24, workers=2)
     assert len(search.trials) == 24

@@ -6,7 +6,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve, Floats
-from foretune.records.protocols import Schedule, Setup
+from foretune.records.protocols import Plan, Schedule, Setup
 from foretune.records.trial import Trial
 from foretune.schedules import Linear, Table
 from foretune.space import Space
@@ -24,6 +24,18 @@ class _Part:
     setup: Setup
 
 
+@dataclass(frozen=True)
+class _OwnShape:
+    """What a function's own scheduler made of the rates that it was given to scale."""
+
+    applied: Table
+    given: Table
+
+    def plan(self, curve: Curve, setup: Setup) -> Plan:
+        applied, given = self.applied.plan(curve, setup), self.given.plan(curve, setup)
+        return lambda updates: {"lr": applied(updates)["lr"] / np.maximum(given(updates)["lr"], 1e-300)}
+
+
 def schedule(ledger: Ledger, trial: Trial, shape: Schedule | None = None) -> Table:
     """Exact for each update where `shape`, or else the default, accounts for what the curve records.
 
@@ -38,17 +50,37 @@ def schedule(ledger: Ledger, trial: Trial, shape: Schedule | None = None) -> Tab
         for name in parts[0].setup.start
         if all(name in part.setup.start for part in parts)
     }
+    peaks, given = knots.get("lr"), None
     for name in curve.control_names:
         if len((spans := _spans(curve, name))[0]):
             is_exact = name in planned and _explains(planned[name], *spans)
             knots[name] = _corners(planned[name]) if is_exact else _stairs(*spans)
+            if name == "lr" and not is_exact:
+                given = _given_rates(peaks, planned, shape, spans[2])
     if not knots:
         raise UsageError(
             f"trial {trial.number} has no live parameter and recorded no control, so it has no schedule; "
             "mark one, as in ft.Float(1e-5, 1, log=True, live=True)"
         )
     steps = np.unique(np.concatenate([steps for steps, _ in knots.values()]))
-    return Table(steps, **{name: np.interp(steps, *knot) for name, knot in knots.items()})
+    table = Table(steps, **{name: np.interp(steps, *knot) for name, knot in knots.items()})
+    if given is not None:
+        # A scheduler takes the place of a schedule's base, so the same function applies its shape only once.
+        table.base = _OwnShape(table, given)  # type: ignore[attr-defined]
+    return table
+
+
+def _given_rates(
+    peaks: tuple[Floats, Floats] | None, planned: dict[str, Floats], shape: Schedule | None, means: Floats
+) -> Table:
+    """The rates that a scheduler's shape was multiplied by. Where they are not known, the highest mean."""
+    if peaks is not None and shape is None:
+        steps, rates = peaks
+    elif "lr" in planned and not hasattr(shape, "base"):
+        steps, rates = _corners(planned["lr"])
+    else:
+        steps, rates = np.zeros(1), means.max(keepdims=True)
+    return Table(steps, lr=rates)
 
 
 def _parts(ledger: Ledger, trial: Trial) -> list[_Part]:
