@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from torch.distributed import HashStore
 
@@ -44,6 +46,14 @@ def test_rank_0_waits_once_for_a_rank_that_never_reports(store, monkeypatch):
     monkeypatch.setattr("time.sleep", naps.append)
     first.decide("report", 2, dict, wait=True)
     assert naps == []
+
+
+def test_a_rank_that_steers_alone_says_what_it_waits_for(store, monkeypatch, caplog):
+    monkeypatch.setattr("foretune.links.ranks._STARTING_SECONDS", 0)
+    store.set_timeout(timedelta(milliseconds=10))
+    with pytest.raises(RuntimeError):
+        three(store)[1].decide("start", 0, dict)
+    assert "distributed=False" in caplog.text
 
 
 def test_a_meeting_needs_every_rank_and_is_off_once_one_has_given_up(store):

@@ -5,6 +5,7 @@ own, and under NCCL would wait for the GPU.
 """
 
 import json
+import logging
 import os
 import sys
 import time
@@ -15,6 +16,7 @@ from foretune.errors import UsageError
 from foretune.space import pack
 
 _READING_SECONDS = 5
+_STARTING_SECONDS = 30  # after which a rank says what it is waiting for
 
 
 class Ranks:
@@ -57,6 +59,11 @@ class Ranks:
         self._store.set(key, json.dumps([None, None, None, [isinstance(error, UsageError), str(error)]]))
 
     def _receive(self, key: str, kind: str, step: float) -> Any:
+        if kind == "start" and not _wait_for(lambda: self._store.check([key]), _STARTING_SECONDS):
+            logging.getLogger("foretune").warning(
+                f"rank {self.rank} is waiting for rank 0 to start the same run; "
+                "if each rank trains a model of its own, pass distributed=False"
+            )
         sent_kind, sent_step, value, error = json.loads(self._store.get(key))
         if self._store.add(f"{key}/read", 1) == self._size - 1:
             self._store.delete_key(f"{key}/read")
