@@ -10,7 +10,7 @@ ROWS = [
     {"errors"},
     {"space"},
     {"records"},
-    {"samplers", "stoppers", "schedules", "store", "executors", "links", "logs", "plots", "analysis"},
+    {"samplers", "stoppers", "schedules", "store", "executors", "links", "logs", "plots"},
     {"forecasting"},
     {"control", "guided"},
     {"study", "run"},
