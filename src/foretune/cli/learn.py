@@ -177,11 +177,8 @@ def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
                 stack.close()
                 bars.clear()
                 if announce:
-                    print(
-                        f"{stage} ({total} {'updates' if ':' in stage else 'real runs'})",
-                        file=sys.stderr,
-                        flush=True,
-                    )
+                    unit = "update" if ":" in stage else "real run"
+                    print(f"{stage} ({total} {unit}{'s' * (total > 1)})", file=sys.stderr, flush=True)
                 bars[stage] = stack.enter_context(progress_bar(stage, total))
             bars[stage](done)
 

@@ -165,7 +165,7 @@ def _spending(axes: "Axes", learned: Learned) -> None:
     for stage, colour in zip(dict.fromkeys(stages), cycle(COLOURS)):
         rows = np.flatnonzero(stages == stage)
         shown, bad = rows[losses[rows] <= edge], rows[np.isinf(losses[rows])]
-        label = f"{stage}: {len(rows)} runs" + (f", {len(bad)} diverged or failed (x)" if len(bad) else "")
+        label = f"{stage}: {len(rows)}" + (f", {len(bad)} diverged or failed (x)" if len(bad) else "")
         axes.plot(shown + 1, objective.sign * losses[shown], ".", markersize=4, color=colour, label=label)
         _at_worst_edge(axes, (bad + 1).tolist(), objective.maximize, colour)
         beyond = np.setdiff1d(rows, [*shown, *bad]) + 1

@@ -33,7 +33,7 @@ def oddities(trials: Sequence[Trial], objective: Objective) -> list[str]:
     best = min(complete, key=lambda trial: loss_of(trial, objective))
     first, last = objective.sign * best.curve.series(objective.name)[1][[0, -1]]
     notes = {
-        f"{len(trials) - len(complete)} runs diverged or failed, and count as worse than any other.": (
+        f"{len(trials) - len(complete)} of the runs diverged or failed, which counts as worst.": (
             len(complete) < len(trials)
         ),
         f"{objective.name} ended the same in every run, so no schedule is better than another.": (
