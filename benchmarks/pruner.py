@@ -103,7 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="the folder that holds taskset/")
     parser.add_argument("--development", action="store_true", help="print results for the other tables")
-    parser.add_argument("--seeds", type=int, default=60, help="under TPE; the random sampler takes half")
+    parser.add_argument("--seeds", type=int, default=40, help="under TPE; the random sampler takes half")
     parser.add_argument("--jobs", type=int, default=1)
     options, lines = parser.parse_args(), []
     for sampler, seeds in zip(SAMPLERS, (options.seeds, options.seeds // 8 * 4), strict=True):

@@ -90,11 +90,11 @@ class ForetuneSampler(BaseSampler):
 class ForecastPruner(BasePruner):
     """Prunes a trial whose forecast last report is unlikely to beat the best, and one that has diverged.
 
-    `false_stops` is the share of studies that may lose the trial that would have won. A run's length is
-    that of the longest complete trial.
+    `false_stops` is the share of studies that may lose the trial that would have won. The default is
+    bolder than a study's, as Optuna's pruners are. A run's length is that of the longest complete trial.
     """
 
-    def __init__(self, false_stops: float = 0.05, *, forecaster: Forecaster | None = None) -> None:
+    def __init__(self, false_stops: float = 0.15, *, forecaster: Forecaster | None = None) -> None:
         self._stopper = Guided(false_stops, forecaster)
         self._mirror: Mirror | None = None
         self._running: dict[int, tuple[Curve, Divergence]] = {}
