@@ -173,6 +173,8 @@ MODELS = {
         lambda: around(Apply(partial(checkpoint, use_reentrant=False), nn.LayerNorm(8))),
         "autograd",
     ),
+    "weight norm": (lambda: around(nn.utils.parametrizations.weight_norm(nn.Linear(8, 8))), "autograd"),
+    "random relu": (lambda: around(nn.RReLU(), nn.Linear(8, 8), nn.RReLU(inplace=True)), "autograd"),
     "spectral norm": (lambda: around(nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8))), "tape"),
     "buffer written": (lambda: around(MovingAverage(True), nn.Dropout(0.2), nn.BatchNorm1d(8)), "tape"),
     "buffer replaced": (lambda: around(MovingAverage(False)), "tape"),

@@ -53,7 +53,7 @@ def _forward(
 ) -> tuple[Tensor, Callable[[BufferSlopes], list[tuple[Tensor, Tensor]]]]:
     run.restore(at)
     batch, buffers, norms = run.feed.batch(at.step), run.buffers, Norms()
-    with norms if buffers else nullcontext():
+    with norms if buffers or run.has_weight_norm else nullcontext():
         loss = run.loss(batch)
     return loss, lambda slopes: norms.pull({buffers[index]: slope for index, slope in slopes.items()})
 

@@ -153,6 +153,7 @@ class InnerRun:
         self.weights = [self.attachment.weights[name] for name in schedule.names]
         self.unscaled = [weight.detach().clone() for weight in self.weights]
         self.attachment.begin()
+        self.has_weight_norm = any(name.endswith(("_v", ".original1")) for name in schedule.names)
         self._slots = [
             (module, name)
             for module in self.model.modules()

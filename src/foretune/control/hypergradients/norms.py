@@ -1,4 +1,4 @@
-"""Carries slopes through the running statistics of batch and instance norm, which autograd leaves out."""
+"""Carries slopes where autograd leaves them out: through running statistics, and weight norm's lengths."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -51,6 +51,11 @@ class _Call:
         return (values - mean).mul_(self.spread(in_variance)).add_(self.spread(in_mean), alpha=share)
 
 
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    """The second derivative of PyTorch's fused kernel takes the length of `v` for a constant."""
+    return v * (g / torch.norm_except_dim(v, 2, dim))
+
+
 class Norms(TorchFunctionMode):
     """Notes each update of running statistics or, with `plain`, spells the norms out for autograd to see."""
 
@@ -60,6 +65,8 @@ class Norms(TorchFunctionMode):
         self._calls: list[_Call] = []
 
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch._weight_norm:
+            return _weight_norm(*args, **(kwargs or {}))
         if func is functional.batch_norm or func is functional.instance_norm:
             call = _Call(*args, **kwargs)
             if call.running_mean is not None:

@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _DETACHING = (torch.ops.aten.detach.default, torch.ops.aten.detach_.default)
+_RANDOM_RELU = (torch.ops.aten.rrelu_with_noise.default, torch.ops.aten.rrelu_with_noise_.default)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,9 @@ class Tape(TorchDispatchMode):
                 args, kwargs = tree_map_only(_Cells, twins.__getitem__, arguments)
                 if func in _DETACHING:
                     repeated = args[0]
+                elif func in _RANDOM_RELU:  # it saves its noise before it has drawn it
+                    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+                        repeated = func(*args, **kwargs)
                 elif (out := kwargs.pop("out", None)) is not None:  # autograd refuses out=
                     repeated = out.copy_(func.overloadpacket(*args, **kwargs))
                 else:
