@@ -191,6 +191,35 @@ def test_a_process_serves_many_trials_or_one(workers, fresh, survivors):
 
 
 @apart
+def test_workers_are_kept_for_the_same_function_until_the_block_ends(workers, survivors):
+    def train(run):
+        return os.getpid()
+
+    study = ft.Study(SPACE, sampler="random")
+    with study.keeping_workers():
+        study.optimize(train, 1, workers=workers(1))
+        study.execute_all(train, [study.ask()], workers=workers(1))
+        study.optimize(lambda run: -os.getpid(), more=1, workers=workers(1))
+    first, second, other = (int(trial.value) for trial in study.trials)
+    assert first == second != -other > 0
+    assert survivors([first, -other]) == []
+
+
+@anywhere
+def test_a_thread_that_outlives_its_trial_reports_to_no_other(workers):
+    def train(run):
+        if run.number == 0:
+            threading.current_thread().late = run.report
+        else:
+            with pytest.raises(ft.UsageError, match="ended already"):
+                vars(threading.current_thread()).pop("late")(value=9)
+        return 1
+
+    trials = ft.Study(SPACE, sampler="random").optimize(train, 2, workers=workers(1)).trials
+    assert [(trial.value, trial.curve.last("value")) for trial in trials] == [(1, 1)] * 2
+
+
+@apart
 def test_a_function_that_cannot_travel_is_refused(workers):
     lock, study = threading.Lock(), ft.Study(SPACE)
     with pytest.raises(ft.UsageError, match=r"cannot be sent.*workers=1"):

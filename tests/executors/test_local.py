@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 import foretune as ft
+from foretune.executors import trees
+from foretune.executors.local import LocalProcesses
 from foretune.executors.shares import environments
 
 SPACE = {"x": ft.Float(0, 1)}
@@ -48,6 +50,48 @@ def test_a_killed_keeper_takes_its_whole_tree_along(tmp_path, survivors):
     trials = ft.Study(SPACE).optimize(train, 2, workers=2).trials
     assert [(trial.state, trial.deaths) for trial in trials] == [("complete", 1)] * 2
     assert survivors([int(pid) for name in "01" for pid in (tmp_path / name).read_text().split()]) == []
+
+
+def test_a_large_closure_holds_nothing_up_when_a_worker_dies_as_it_starts(monkeypatch):
+    monkeypatch.setenv("PYTHONHOME", "/nowhere")
+    data = bytes(2**20)
+    with pytest.raises(ft.UsageError, match="lost every worker"):
+        ft.Study(SPACE, retries=0).optimize(lambda run: len(data), 9, workers=2)
+
+
+def test_a_worker_that_was_reaped_gets_no_signal(monkeypatch):
+    monkeypatch.setenv("PYTHONHOME", "/nowhere")
+    crew = LocalProcesses(ft.Processes(1), print)
+    worker = crew.start()
+    worker.process.join()
+    crew.dismiss(worker, busy=True)
+    assert [kind for _, kind, _ in crew.receive(1)] == ["died"]
+
+
+# A driver that is slow to kill, as on a busy machine. Its workers are in its group, and their keeper is not.
+ENDS_TREES = """
+import os, psutil, runpy, signal, sys, time
+signal.signal(signal.SIGHUP, lambda *_: os.write(1, b"hangup"))
+kill = psutil.Process.kill
+psutil.Process.kill = lambda process: (kill(process), time.sleep(0.05))
+end_tree = runpy.run_path(sys.argv[1])["end_tree"]
+for _ in range(4):
+    ours, theirs = os.pipe()
+    if not (keeper := os.fork()):
+        if all(os.fork() for _ in range(3)):
+            os.setpgid(0, 0)
+            os.write(theirs, b"!")
+        time.sleep(600)
+    os.read(ours, 1)
+    end_tree(keeper)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has keepers")
+def test_the_end_of_a_tree_sends_no_hangup_to_the_drivers_group():
+    """As in a batch job, where no shell with job control stands above the driver's process group."""
+    command = [sys.executable, "-c", ENDS_TREES, trees.__file__]
+    assert subprocess.check_output(command, start_new_session=True, timeout=120) == b""
 
 
 def test_each_worker_and_the_one_that_replaces_it_has_its_own_gpu_and_threads(monkeypatch):

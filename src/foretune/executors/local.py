@@ -53,7 +53,9 @@ class LocalProcesses:
     def start(self) -> _Worker:
         ours, theirs = self._context.Pipe()
         environment = self._free.pop()
-        arguments = theirs, self._handler, os.getpid(), self._start_method
+        # The handler follows once the worker asks. As an argument, a large one would hold `start` up until
+        # the worker had read it: for ever, if the worker died first.
+        arguments = theirs, os.getpid(), self._start_method
         process = self._context.Process(target=_work, args=arguments, env=environment)
         process.start()
         theirs.close()
@@ -71,6 +73,9 @@ class LocalProcesses:
                 kind, content = worker.connection.recv()
             except (EOFError, OSError):
                 self.dismiss(worker, busy=False)
+                continue
+            if kind == "handler":
+                self.send(worker, self._handler)
             else:
                 yield worker, kind, content
         if (now := time.monotonic()) - self._looked > _LOOK_SECONDS:
@@ -107,8 +112,8 @@ class LocalProcesses:
 def _press(worker: _Worker) -> None:
     """A keeper is asked first, since it ends the tree gently while the driver goes on with its work."""
     if sys.platform == "linux" and not worker.terminated:
-        os.kill(worker.process.pid, signal.SIGTERM)
-    else:
+        worker.process.terminate()  # which leaves the id of a reaped process alone
+    elif worker.process.is_alive():
         trees.end_tree(worker.process.pid)
     worker.terminated, worker.next_signal = True, time.monotonic() + trees.GRACE_SECONDS + _EXIT_SECONDS
 
@@ -118,7 +123,7 @@ def _cause(code: int) -> str:
     return f"was killed by signal {number}" if 0 < number < signal.NSIG else f"exited with status {code}"
 
 
-def _work(connection: Connection, wrapped_handler: bytes, driver: int, start_method: str | None) -> None:
+def _work(connection: Connection, driver: int, start_method: str | None) -> None:
     # Ctrl-C reaches the whole process group, and the driver decides what it means.
     signal.signal(signal.SIGINT, lambda *_: None)
     if sys.platform == "linux":
@@ -133,7 +138,7 @@ def _work(connection: Connection, wrapped_handler: bytes, driver: int, start_met
         return connection.recv()
 
     with contextlib.suppress(EOFError, ConnectionError):
-        serve(exchange, wrapped_handler)
+        serve(exchange, exchange(("handler", None)))
     if sys.platform != "linux" and os.getppid() != driver:
         trees.end_tree(os.getpid())
 

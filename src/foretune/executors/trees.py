@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import psutil
@@ -96,25 +96,28 @@ def _reap() -> dict[int, int]:
 
 
 def _end(root: psutil.Process, spared: set[int], grace: float, wait: Callable[[], Any]) -> None:
-    def with_descendants(known: set[psutil.Process]) -> set[psutil.Process]:
-        found: set[psutil.Process] = set()
+    def with_descendants(*known: psutil.Process) -> list[psutil.Process]:
+        """Each comes after its parent."""
+        found: dict[psutil.Process, None] = {}
         for process in [root, *known]:
             if process not in found and is_alive(process):
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    found.update([process, *process.children(recursive=True)])
-        return {process for process in found if process.pid not in spared}
+                    found |= dict.fromkeys([process, *process.children(recursive=True)])
+        return [process for process in found if process.pid not in spared]
 
-    if not (tree := with_descendants(set())):
+    if not (tree := with_descendants()):
         return
     if grace:
         _tell(tree, "terminate")
         _await(tree, grace, wait)
     # Each is frozen before any is killed, or one could start another that the kill of its parent would hide.
-    frozen: set[psutil.Process] = set()
-    while moving := with_descendants(tree | frozen) - frozen:
+    frozen: dict[psutil.Process, None] = {}
+    while moving := [process for process in with_descendants(*tree, *frozen) if process not in frozen]:
         _tell((process for process in moving if process.pid != os.getpid()), "suspend")
-        frozen |= moving
-    _tell(sorted(frozen, key=lambda process: process.pid == os.getpid()), "kill")
+        frozen |= dict.fromkeys(moving)
+    # Children first. When a frozen process is orphaned, the kernel may send SIGHUP to its whole process
+    # group, and a worker's group is the driver's.
+    _tell(sorted(frozen, key=lambda process: process.pid != os.getpid())[::-1], "kill")
     _await(frozen, 10, _pause)  # until then, they may hold a GPU's memory
 
 
@@ -124,7 +127,7 @@ def _tell(processes: Iterable[psutil.Process], method: str) -> None:
             getattr(process, method)()
 
 
-def _await(processes: set[psutil.Process], seconds: float, wait: Callable[[], Any]) -> None:
+def _await(processes: Collection[psutil.Process], seconds: float, wait: Callable[[], Any]) -> None:
     deadline = time.monotonic() + seconds
     while any(map(is_alive, processes)) and time.monotonic() < deadline:
         wait()

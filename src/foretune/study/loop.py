@@ -5,20 +5,21 @@ import math
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UsageError
 from foretune.executors import Processes, Ray, Workers
 from foretune.records.trial import State, Trial
-from foretune.run import Run, as_number, made
+from foretune.run import Run, as_number
 from foretune.store.addresses import StoreError
 from foretune.study.attempt import Attempt
 from foretune.study.backlog import Backlog
 from foretune.study.complaints import SearchError, first_complaint
 from foretune.study.dispatch import Dispatcher, log
 from foretune.study.outcome import Ending, NoResultError, NotReportedError
+from foretune.study.pools import Pools
 from foretune.study.settings import whole
 from foretune.study.worker import Job, Outage, Work, call
 
@@ -73,6 +74,7 @@ class Loop:
         dispatcher: Dispatcher,
         work: Work,
         backlog: Backlog,
+        pools: Pools,
         callback: Callable[[Trial], Any] | None = None,
         proven: bool = False,
     ) -> None:
@@ -81,6 +83,7 @@ class Loop:
         self._dispatcher = dispatcher
         self._work = work
         self._backlog = backlog
+        self._pools = pools
         self._callback = callback
         self._ctrl_c = _CtrlC()
         self._open: dict[int, Attempt] = {}
@@ -128,13 +131,12 @@ class Loop:
                 raise
 
     def _run_in_workers(self, source: Source, workers: Processes | Ray) -> None:
-        from foretune.executors.pool import Pool
-
-        pool = Pool(workers, self._work, self._seconds, made)
+        holding_pool = ExitStack()  # joining a cluster takes a while, and Ctrl-C must be heard meanwhile
+        pool = holding_pool.enter_context(self._pools.open(workers, self._work, self._seconds))
         with self._ctrl_c:
             try:
                 # The pool is closed first, so that no worker writes to a folder that a retry is using.
-                with closing(pool):
+                with holding_pool:
                     while self._fill(pool, source) or self._open:
                         self._ctrl_c.check()
                         for message in pool.receive(timeout=0.1):

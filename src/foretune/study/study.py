@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ from foretune.study.backlog import Backlog
 from foretune.study.complaints import first_complaint
 from foretune.study.dispatch import Dispatcher, log
 from foretune.study.loop import Loop, Source
+from foretune.study.pools import Pools
 from foretune.study.settings import Limits, Names, whole
 from foretune.study.supply import Supply, reruns_of
 from foretune.study.worker import Function, Work
@@ -87,6 +88,7 @@ class Study:
         if folder is None:
             book.keep_checkpoints(self._folder)
         self._backlog = Backlog(self.store, ledger.settings["token"])
+        self._pools = Pools()
         self._dispatcher = Dispatcher(
             book, self.space, self.sampler, self.stopper, self.schedule, self._folder, retries
         )
@@ -209,7 +211,7 @@ class Study:
     def execute(self, function: Function, run: Run) -> Trial:
         """Call `function` on an asked run and tell the study. Errors and Ctrl-C act as in `optimize`."""
         attempt = self._attempt_of(run)
-        loop = Loop(self._dispatcher, self._work(function), self._backlog)
+        loop = Loop(self._dispatcher, self._work(function), self._backlog, self._pools)
         loop.run(iter([attempt, None]).__next__, lambda _: run, 1, None)
         return self._ledger.trials[attempt.number]
 
@@ -229,6 +231,10 @@ class Study:
         """
         attempts = map(self._attempt_of, runs)
         self._drive(function, lambda: next(attempts, None), workers, trial_seconds, callback, proven)
+
+    def keeping_workers(self) -> AbstractContextManager[None]:
+        """In this block, a call with the same function object and `workers` as the last takes its workers."""
+        return self._pools.keeping()
 
     def _attempt_of(self, run: Run) -> Attempt:
         attempt = getattr(run, "link", None)
@@ -350,7 +356,7 @@ class Study:
         callback: Callable[[Trial], Any] | None,
         proven: bool = False,
     ) -> None:
-        loop = Loop(self._dispatcher, self._work(function), self._backlog, callback, proven)
+        loop = Loop(self._dispatcher, self._work(function), self._backlog, self._pools, callback, proven)
         loop.run(source, self._make_run, workers, trial_seconds)
         if self._book.journal is not None:
             self._book.journal.settle()
