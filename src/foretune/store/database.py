@@ -138,8 +138,8 @@ class Database:
             raise self.damaged(str(verdict))
 
     def _table_names(self) -> list[str]:
-        if self.local:
-            self._patiently("PRAGMA schema_version")  # waits for a process that is creating the file
+        if self.local:  # another process may be creating the file
+            return [name for (name,) in self._patiently("SELECT name FROM sqlite_master WHERE type='table'")]
         return sql.inspect(self._connection).get_table_names()
 
     def studies(self) -> dict[str, int]:
@@ -242,14 +242,12 @@ class Database:
             f"{self.label} is damaged ({_one_line(cause)}); restore it from a copy, or name another store"
         )
 
-    def _patiently(self, statement: str) -> None:
+    def _patiently(self, statement: str) -> list[Any]:
         """Waits for a lock here: inside SQLite, Ctrl-C is not heard and some waits are refused."""
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             try:
-                self._cursor.execute(statement)
-                self._cursor.fetchall()
-                return
+                return self._cursor.execute(statement).fetchall()
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
