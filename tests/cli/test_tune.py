@@ -64,7 +64,7 @@ def test_a_script_is_tuned_and_resumed_and_a_changed_command_starts_anew():
     assert float(again["best_command"][-1]) == again["best"]["value"]
     for trial in again["top"]:
         folder = Path(again["folder"], str(trial["number"]))
-        assert json.loads((folder / "config.json").read_text()) == trial["config"]
+        assert json.loads((folder / "parameters.json").read_text()) == trial["config"]
         assert (folder / "stdout").read_text().startswith("epoch=1 val_loss=9\n")
     other = json.loads(tune(line.format(1), "--epochs=2").stdout)
     assert (other["trials"], other["store"] != again["store"]) == (1, True)
@@ -160,9 +160,10 @@ def test_an_ended_search_leaves_no_orphan_and_goes_on_from_the_checkpoint(how):
 
 
 def test_a_killed_program_is_retried_in_its_folder():
-    Path("t.sh").write_text(RESUMES + "kill -9 $$")
+    Path("t.sh").write_text(RESUMES + 'echo its own > "$1/config.json"; kill -9 $$')
     tune(f"{BASIC} --trials 1 -- sh t.sh {{folder}} {{x}}")
     assert [(trial.state, trial.deaths, trial.value) for trial in trials()] == [("complete", 1, 1)]
+    assert [file.read_text() for file in Path().rglob("config.json")] == ["its own\n"]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +192,10 @@ def test_a_broken_script_ends_the_search_and_costs_nothing_once_mended(script, n
         ("--trials 1 --sampler tpee -- echo {x}", "tpee"),
         ("--trials 1 --false-stops 2 -- echo {x}", "false.stops"),
         ("--trials 1 --workers 0 -- echo {x}", "--workers"),
-        ("--trials 1 --workers 2 --log log.csv -- echo {x}", "would all write"),
+        ("--trials 1 --workers 2 --log log.csv -- echo {x}", "could all write"),
+        ("--trials 1 --workers 2 --log {here}/log.csv -- echo {x}", "could all write"),
+        ("--trials 1 --workers 2 -p a=flag --log {a}.csv -- echo {x} {a}", "could all write"),
+        ("--trials 1 --workers 2 --rerun 2 --log {x}.csv -- echo {x}", "could all write"),
         ("--trials 1 -p 'y=log(0,1)' -- echo {x} {y}", "'y'"),
         ("--trials 1 --start z=1 -- echo {x}", "'z'"),
         ("--trials 1 absent.toml", "absent.toml"),

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from foretune.logs.following import Follower
 
 
@@ -28,6 +30,22 @@ def test_an_earlier_runs_rows_are_left_out(tmp_path):
     assert "did not write" in follower.trouble
     append(tmp_path / "log.csv", "2,5\n")
     assert follower.news() == [(2, {"loss": 5})]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("epoch,loss\n1,9\n2,8\n3,7\n4,", "1,6\n2,5\n"),
+        ("epoch,loss\n1,9\n2,8\n3,7\n4,", "epoch,loss\n2,5\n"),
+        ('{"epoch": 1, "loss": 9}\n{"epoch": 3, "lo', '{"epoch": 1, "loss": 6}\n{"epoch": 2, "loss": 5}\n'),
+        ('{"epoch": 1, "loss": 9}', '\n{"epoch": 2, "loss": 5}'),
+    ],
+)
+def test_so_are_those_of_a_run_that_left_its_last_line_open(tmp_path, old, new):
+    append(tmp_path / "log.txt", old)
+    follower = Follower(tmp_path / "log.txt", "loss")
+    append(tmp_path / "log.txt", new)
+    assert follower.news(ended=True) == [(2, {"loss": 5})]
 
 
 def test_a_log_written_anew_is_read_whole(tmp_path):

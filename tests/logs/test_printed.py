@@ -27,6 +27,8 @@ BAR = " 40%|████      | 4/10 [00:01<00:02,  3.10it/s, val_loss=9.9]"
         ("Test set: Average loss: 0.5", {"Average loss": 0.5}),
         ("....val_loss=0.5", {"val_loss": 0.5}),
         ("best val_loss=0.5 my_val_loss=1", {"best val_loss": 0.5, "my_val_loss": 1}),
+        ("val_loss=0.4 (prev val_loss=0.5)", {"val_loss": 0.4, "prev val_loss": 0.5}),
+        ("metrics/mAP50(B)=0.5 old/metrics/mAP50(B)=0.1", {"metrics/mAP50(B)": 0.5}),
         ("best val loss: 0.5", {"best val_loss": 0.5}),
         ("v=1.2.3 t=12:30 d=2024-01-02 mode=info took=3s val_loss=0,53 id=1e5x", {}),
         ("computing val_loss 100 times", {}),
@@ -35,11 +37,13 @@ BAR = " 40%|████      | 4/10 [00:01<00:02,  3.10it/s, val_loss=9.9]"
     ],
 )
 def test_a_line_states(line, expected):
-    assert read_line(line, ["val_loss", "Average loss"])[0] == expected
+    assert read_line(line, ["val_loss", "Average loss", "metrics/mAP50(B)"])[0] == expected
 
 
 def test_a_bar_and_a_record_only_hint():
     assert read_line(BAR)[1] == {"val_loss": 9.9}
+    assert read_line("val_loss=0.5: 100%|█| 2/2 [00:01<00:00, 2.00it/s]") == ({}, {"val_loss": 0.5})
+    assert read_line('  "val_loss": 0.5,') == ({}, {"val_loss": 0.5})
     assert read_line("Best val_loss: 0.5")[1] == {"val_loss": 0.5}
 
 

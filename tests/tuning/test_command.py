@@ -28,7 +28,7 @@ def request(command, params=PARAMS, **options):
         ("{--amp} {--lr} {--layers} {layers}", "--amp --lr -0.00001 --layers 8 4 [8,4]"),
         ("--momentum {momentum} --momentum={momentum} {--momentum} -v m={momentum} x", "-v x"),
         ("--set m={momentum} --set lr={lr}", "--set lr=-0.00001"),
-        ("--out {folder}/{trial}-{seed}{momentum} {config}", "--out F/3-7 F/config.json"),
+        ("--out {folder}/{trial}-{seed}{momentum} {config}", "--out F/3-7 F/parameters.json"),
         ("{opt} {options}", "'a b; $(c)' --lr -0.00001 --amp --layers 8 4"),
         ("{opt} {layers} {pairs}", "'a b; $(c)' [8,4] lr=-0.00001 amp=true"),
         ("""{{lr}} ${lr} '{"a":{"lr":{lr}}}'""", """{lr} ${lr} '{"a":{"lr":-0.00001}}'"""),

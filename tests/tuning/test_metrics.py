@@ -66,6 +66,35 @@ def test_a_flood_of_values_is_thinned_and_keeps_its_count_and_its_last():
     assert steps.tolist() == values.tolist()
 
 
+def test_a_flood_of_values_hides_no_final_one(tmp_path):
+    metrics = Metrics(ft.Run(), Aim([Objective("loss")], ["size"]), None, again=False)
+    metrics.read(b"loss=9\n" * 10_500)
+    metrics.read(b"loss=8\n" * 1000 + b"size=3\n" + b"loss=7\n" * 1000 + b"loss=1\nval_loss=2\n")
+    assert metrics.result(tmp_path) == {"loss": 1, "size": 3}
+
+
+def test_endless_names_make_no_endless_points():
+    curve, _ = follow("val_loss=1\n", *(f"loss=2 item_{n}=1\n" for n in range(500)))
+    assert len(curve) <= 101
+
+
+def test_a_password_that_is_part_of_a_metric_spoils_nothing(tmp_path):
+    stream, lines = capture.Capture(tmp_path / "stdout", ["1234"]), b""
+    for data in (b"epoch=1\nval_loss=0.12345", b"\n"):
+        stream.waiting += data
+        lines += stream.take()
+    stream.close()
+    assert lines == b"epoch=1\nval_loss=0.12345\n"
+    assert b"1234" not in stream.path.read_bytes()
+
+
+def test_a_name_that_could_mean_either_split_is_refused(tmp_path):
+    metrics = Metrics(ft.Run(), Aim([Objective("loss")]), None, again=False)
+    metrics.read(b"val loss=0.7 train loss=0.5\n")
+    with pytest.raises(ft.UsageError, match="val loss, train loss"):
+        metrics.result(tmp_path)
+
+
 def test_a_progress_bar_is_the_last_resort(tmp_path):
     bar = "50%|#| 1/2 [00:01<00:01, 1.00it/s, val_loss=9]\r"
     assert follow(bar)[1].result(tmp_path) == {"val_loss": 9}

@@ -96,10 +96,13 @@ class Follower:
         from foretune.logs.sources import parse
 
         data = Content.of(place).read()
-        if len(data) == size or data[size - 1 : size] != b"\n":
+        is_torn = data[size - 1 : size] not in b"\n}"
+        if len(data) == size or (is_torn and b"\n" not in data[:size]):
             return open_logs(place)
         # The program appends to an earlier run's file: leave that run out, but for its header.
-        header, added = data[: data.index(b"\n") + 1], data[size:]
+        header, added = data[: data.find(b"\n") + 1 or size], data[size:]
+        if is_torn and not added.startswith(header):  # that run was stopped in the middle of a row
+            added = added.partition(b"\n")[2]
         with refusing(place):
             has_header = header.lstrip().startswith(b"{") or added.startswith(header)
             return assemble(parse(Content.of_bytes(added if has_header else header + added)))

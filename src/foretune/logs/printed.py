@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from functools import cache
 
 from foretune.logs.names import control_of, counter_rank, is_split, is_validation, kind_of, leaves, words_of
 
@@ -21,9 +22,10 @@ _NUMBER = (
 )
 _ALONE = re.compile(_NUMBER + r"\W*")
 _QUOTED = re.compile(r"""(['"])(?P<name>[^'"]{1,100}+)\1: *+['"]?""" + _NUMBER)
-_PAIR = re.compile(r"(?<!\w)(?P<name>[^\W\d][\w/.@-]{0,99}+)(?:[ \t]*+(?P<sign>[=:])[ \t]*+| ++)" + _NUMBER)
+_NAME = r"[^\W\d][\w/.@-]{0,99}+"
+_PAIR = re.compile(rf"(?<!\w)(?P<name>{_NAME})(?:[ \t]*+(?P<sign>[=:])[ \t]*+| ++)" + _NUMBER)
 _WORD_BEFORE = re.compile(r"(?<![\w=:/])([A-Za-z]+) $")
-_RECORDS = frozenset({"best", "min", "max", "lowest", "highest", "previous"})
+_RECORDS = frozenset({"best", "min", "max", "lowest", "highest", "previous", "prev", "target", "baseline"})
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -36,15 +38,17 @@ def plain_lines(output: bytes) -> list[str]:
 def read_line(line: str, wanted: Collection[str] = ()) -> tuple[Record, Record]:
     """What the line states, and what it only hints at: in a progress bar, or as in "best val_loss=0.3".
 
-    A name in `wanted` is also found where it has spaces, or where only a space parts it from its value.
+    A name in `wanted` is also found where it has spaces or signs, or only a space before its value.
     """
     stated: Record = {}
     hinted: Record = {}
     if "[" in line and (bar := _BAR.search(line)):
-        _read_pairs(bar[0], wanted, hinted, hinted)
+        _read_pairs(line[: bar.end()], wanted, hinted, hinted)
         line = line[bar.end() :]
     if "{" in line:
         line = _read_dict(line, stated)
+    elif line.lstrip().startswith(("'", '"')):  # of a dict on several lines, where it may be nested
+        hinted.update(_quoted(line))
     if line:
         _read_pairs(line, wanted, stated, hinted)
     return stated, hinted
@@ -56,7 +60,7 @@ def _read_dict(line: str, stated: Record) -> str:
     try:
         record, end = _decode(line if '"' in line else line.replace("'", '"'), start)
     except (ValueError, RecursionError):  # Python's own words, such as nan, None or tensor(0.5)
-        stated.update((found["name"].strip(), _as_float(found)) for found in _QUOTED.finditer(line, start))
+        stated.update(_quoted(line[start:]))
         return line
     for name, value in leaves(record):
         if not isinstance(value, str):
@@ -64,6 +68,10 @@ def _read_dict(line: str, stated: Record) -> str:
         elif found := _ALONE.fullmatch(value):  # the Transformers Trainer prints its numbers in quotes
             stated[name] = _as_float(found)
     return f"{line[:start]}|{line[end:]}" if start or end < len(line) else ""
+
+
+def _quoted(text: str) -> Record:
+    return {found["name"].strip(): _as_float(found) for found in _QUOTED.finditer(text)}
 
 
 def _read_pairs(line: str, wanted: Collection[str], stated: Record, hinted: Record) -> None:
@@ -76,6 +84,17 @@ def _read_pairs(line: str, wanted: Collection[str], stated: Record, hinted: Reco
             stated[full] = value = _as_float(found)
             if full != name:
                 hinted[name] = value
+    for name in wanted:
+        if (pattern := _pair_with_signs(name)) and (pair := pattern.search(line)):
+            stated[name] = _as_float(pair)
+
+
+@cache
+def _pair_with_signs(name: str) -> re.Pattern[str] | None:
+    """For a name such as "mAP50(B)", whose ends only the asker knows."""
+    if re.fullmatch(_NAME, name.rpartition(" ")[2]):
+        return None
+    return re.compile(rf"(?<![\w/.@-]){re.escape(name)}[ \t]*+[=:][ \t]*+{_NUMBER}")
 
 
 def _full_name(before: str, name: str, wanted: Collection[str]) -> str:

@@ -27,7 +27,7 @@ class Capture:
         """The lines in `waiting` that are whole. A line with no end is broken off now and then."""
         waiting = self.waiting
         end = len(waiting) if ended else max(waiting.rfind(b"\n"), waiting.rfind(b"\r")) + 1
-        if len(waiting) - end > 2 * _LONGEST_LINE:
+        if is_broken_off := len(waiting) - end > 2 * _LONGEST_LINE:
             end = len(waiting) - _LONGEST_LINE // 16
         if not end:
             return b""
@@ -35,7 +35,7 @@ class Capture:
         for secret in self._secrets:  # before the cut, which may fall inside one
             waiting = waiting.replace(secret, b"*" * len(secret))
         self._keep(waiting[:end])
-        self.waiting = waiting[end:]
+        self.waiting = (waiting if is_broken_off else self.waiting)[end:]  # stars could spoil a metric
         return lines
 
     def _keep(self, data: bytearray) -> None:

@@ -1,6 +1,7 @@
 """A command with placeholders, and the arguments that it gives for one trial. No shell takes part."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -16,7 +17,7 @@ from foretune.errors import UnknownNameError, UsageError
 from foretune.space import Choice, Space
 from foretune.space.text import suggestion
 
-CONFIG_FILE = "config.json"
+CONFIG_FILE = "parameters.json"  # many programs write a config.json of their own
 _OF_THE_TRIAL = ("trial", "seed", "folder", "config", "here")
 _OF_THE_REST = ("{options}", "{pairs}")
 _NAME = r"-{0,2}[^\W\d][\w./-]*"
@@ -141,10 +142,15 @@ class Command:
         takes_all = "config" in placed - set(self.names) or any(word in _OF_THE_REST for word in self.words)
         return [] if takes_all and not by_name else [name for name in self.names if name not in placed]
 
-    @property
-    def shares_log(self) -> bool:
-        """Whether all trials write to one place."""
-        return bool(self.log) and not self._placed_in(self.log + self.directory)
+    def shares_log(self, space: Space, *, reruns: bool) -> bool:
+        """Whether two trials may write to one place. Re-runs repeat both configs and seeds."""
+        placed = set(self._placed_in(self.log + self.directory))
+        own, parameters = placed.difference(self.names), space.parameters
+        by_config = placed.issuperset(self.names) or any(
+            parameters[name].size == math.inf and not parameters[name].when for name in placed - own
+        )
+        is_apart = (all if reruns else any)([by_config, "seed" in own])
+        return bool(self.log) and not is_apart and own.isdisjoint(("trial", "folder"))
 
     def check(self, space: Space, folder: Path) -> None:
         """Refuse what no trial could get past."""

@@ -100,9 +100,8 @@ class Metrics:
                 head, tail = start + _END_BYTES, line - _END_BYTES
                 yield output[start:head].rpartition(b"\n")[0]
                 if (at := lower.rfind((self._clock.counter or "epoch").lower().encode(), head, tail)) >= 0:
-                    yield output[_line_start(output, at - _END_BYTES, at) : at + _END_BYTES].partition(b"\n")[
-                        0
-                    ]
+                    counter = _line_start(output, at - _END_BYTES, at)
+                    yield output[counter : at + _END_BYTES].partition(b"\n")[0]
                 yield output[tail:line].partition(b"\n")[2]
                 start = line
             end = len(output) if hit is None else output.find(b"\n", hit + _END_BYTES) + 1 or len(output)
@@ -110,9 +109,11 @@ class Metrics:
             start = end
 
     def _pass_over(self, output: bytes, start: int) -> int:
-        """Counts the objective's values up to the last one, and returns where the line of that begins."""
+        """Counts the objective's values up to near the last of any needed name, and returns that place."""
         name = self._objectives[0]
-        last = _line_start(output, start, max(output.rfind(name.encode(), start), start))
+        lasts = [at for one in self._needed if (at := output.rfind(one.encode(), start)) >= 0]
+        # Well before it, since the last "loss" may be that in "val_loss".
+        last = _line_start(output, start, max(min(lasts, default=start) - _END_BYTES, start))
         if passed := output.count(name.encode(), start, last):
             self._clock.tick([name], passed)
             self._points.count += passed
@@ -189,7 +190,8 @@ class Metrics:
         final = {name: read[name] for name in self._needed if name in read and self._source == "read"}
         for name in self._needed:
             if name not in final and self._run.curve.last(name) is None:
-                if name not in self._hints:
+                # With "train loss" and "val loss", there is no telling which is meant by "loss".
+                if name not in self._hints or sum(one.endswith(f" {name}") for one in self._names) > 1:
                     raise UsageError(self._lack_of(name, folder))
                 final[name] = self._hints[name]
         return final

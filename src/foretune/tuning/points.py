@@ -92,7 +92,7 @@ class Points:
             self.count, self._step, self._given = self.count + 1, max(step, self._step), None
             if not self.count % (1 << max(self.count.bit_length() - _ALL_KEPT_BITS, 0)):
                 self.flush()
-        elif step == self._step and self._given is not None and not record.keys() <= self._given:
+        elif step == self._step and self._given is not None and not self._waiting.keys() <= self._given:
             self.flush()  # more of the same evaluation, on a line of its own
 
     def flush(self) -> None:

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from foretune.errors import UsageError
 from foretune.logs.printed import Record
@@ -28,6 +29,7 @@ class ProgramError(Exception):
 
 @dataclass(frozen=True)
 class Program:
+    kept_in: Path  # the study's folder; on a cluster, a run's own is only a scratch copy
     command: Command
     aim: Aim
     live: Sequence[str] = ()
@@ -35,7 +37,7 @@ class Program:
     secrets: Sequence[str] = ()
 
     def __call__(self, run: Run) -> Record | None:
-        folder = run.folder
+        folder, kept = run.folder, self.kept_in / str(run.number)
         call = self.command.for_trial(run.config, run.number or 0, run.seed, folder)
         metrics = Metrics(run, self.aim, call.log, again=(folder / STREAMS[0]).exists())
         (folder / CONFIG_FILE).write_text(json.dumps(run.config, indent=2) + "\n")
@@ -51,13 +53,13 @@ class Program:
         if metrics.stopping or (watch.listener.has_told_to_stop and not status):
             return None
         if status:
-            raise self._failure(status, watch, run)
+            raise self._failure(status, watch, kept)
         if not watch.listener.joined and (unused := [n for n in self.command.unplaced() if n in run.config]):
             raise UsageError(
                 f"the live parameter {unused[0]!r} never reached the program; "
                 f"call ft.steer in the script, or put {{{unused[0]}}} in the command"
             )
-        return metrics.result(folder)
+        return metrics.result(kept)
 
     def _environment(self, run: Run, call: Call, address: str) -> dict[str, str]:
         objective = self.aim.objectives[0]
@@ -80,11 +82,11 @@ class Program:
         }
         return {**os.environ, **_PLAIN, **own, **call.environment}
 
-    def _failure(self, status: int, watch: Watch, run: Run) -> ProgramError:
+    def _failure(self, status: int, watch: Watch, folder: Path) -> ProgramError:
         lines = watch.captures[1].last_lines(20) or watch.captures[0].last_lines(20)
         how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
         last = f" ({lines[-1].strip()})" if lines else ""
-        error = ProgramError(f"the program {how}{last}; its output is in {run.folder}")
+        error = ProgramError(f"the program {how}{last}; its output is in {folder}")
         error.add_note("\n".join(lines))
         return error
 

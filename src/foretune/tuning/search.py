@@ -42,17 +42,17 @@ class Tuning:
         command.check(self.space, _STAND_IN)
         self._start = self.space.check(request.start, partial=True) if request.start else None
         self._workers = _workers(request)
-        if command.shares_log and ((request.workers or 1) > 1 or request.ray):
+        is_parallel = (request.workers or 1) > 1 or (request.ray and request.workers is None)
+        if is_parallel and command.shares_log(self.space, reruns=bool(request.rerun)):
             raise UsageError(
-                f"trials that run together would all write {request.log}; have the program write into "
+                f"trials that run together could all write {request.log}; have the program write into "
                 "{folder}, or run it there with --cwd {folder}, or use one worker"
             )
         if self.store == MEMORY:
             raise UsageError("a program's trials are always kept; give --store a file, or leave it out")
-        aim = Aim(
+        self._aim = Aim(
             read_objectives(request.minimize, request.maximize), list(request.ranges()), request.counter
         )
-        self._program = Program(command, aim, self.space.live, request.grace, self.secrets)
         self._stopper = _stopper(request)
 
     def _study(self, store: str, **options: Any) -> Study:
@@ -109,8 +109,11 @@ class Tuning:
                         study.resume(trial)
         if self._start:
             study.enqueue(self._start)
+        program = Program(
+            study.folder, self._command, self._aim, self.space.live, request.grace, self.secrets
+        )
         study.optimize(
-            self._program,
+            program,
             request.trials,
             more=request.more,
             budget=request.budget,
@@ -121,9 +124,7 @@ class Tuning:
         )
         if request.rerun and study.best:
             _log.warning(f"running the best configs again, on {request.rerun} fresh seeds each")
-            study.rerun(
-                self._program, seeds=request.rerun, workers=self._workers, trial_seconds=request.trial_time
-            )
+            study.rerun(program, seeds=request.rerun, workers=self._workers, trial_seconds=request.trial_time)
 
 
 def _workers(request: Request) -> Workers:

@@ -99,10 +99,10 @@ class Watch:
     def _tick(self, seconds: float = _TICK_SECONDS) -> None:
         """Gathers for a moment, because output is read far faster in large pieces."""
         end, was_open = time.monotonic() + seconds, self._open
-        while (left := end - time.monotonic()) > 0 and (self._open or not was_open):
-            for key, _ in self._selector.select(left):
+        while self._open or not was_open:  # once at least, however late this process gets its turn
+            for key, _ in self._selector.select(max(end - time.monotonic(), 0)):
                 key.data()
-            if any(len(capture.waiting) >= 3 * _BATCH_BYTES for capture in self.captures):
+            if time.monotonic() >= end or any(len(one.waiting) >= 3 * _BATCH_BYTES for one in self.captures):
                 break
         for capture in self.captures:
             self._metrics.read(capture.take())
