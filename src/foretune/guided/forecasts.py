@@ -12,8 +12,8 @@ import numpy as np
 from foretune.guided.outlook import Outlook
 from foretune.guided.plans import plan_of
 from foretune.records.curve import Curve, Floats
-from foretune.records.protocols import Forecaster
-from foretune.records.trial import Objective, Search, Trial
+from foretune.records.protocols import Forecaster, Plan
+from foretune.records.trial import Objective, Search
 from foretune.stoppers.tracks import Track
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _CONTEXT = 3
 _NEIGHBOURS = 8
 _SAMPLES = 512
 _KEPT = 2048
-_DOUBT_OF_GAIN = 0.2
+_DOUBT_OF_GAIN, _DOUBT_UNPLANNED = 0.2, 0.45  # shares of the gain that is forecast
 
 
 class ForecastError(Exception):
@@ -56,17 +56,20 @@ class Forecasts:
         curve, others = trial.curve.until(past.steps[-1]), [one.trial.curve for one in context]
         try:
             scale = _scale(objective, index, [past, *context])
-            outlook = Outlook.of(scale, self._finals(trial, curve, objective, others, search))
+            plan = plan_of(trial, curve, others, search)
+            outlook = Outlook.of(scale, self._finals(curve, objective, others, plan, search))
         except Exception as error:  # whatever it is, the training that waits for this answer is worth more
             raise ForecastError(f"{type(error).__name__}: {error}") from error
         if outlook is None:
             return None
-        # Siblings that all gained alike make the network too sure that this run will gain no more.
+        # Siblings that all gained alike make the network too sure that this run will gain no more. With no
+        # plan, it cannot even tell a bad run from one whose high rate is yet to decay.
+        doubt = _DOUBT_UNPLANNED if plan is None else _DOUBT_OF_GAIN
         gain = max(scale.forward(objective.sign * past.losses[-1:, index])[0] - outlook.centre, 0)
-        return dataclasses.replace(outlook, below=math.hypot(outlook.below, _DOUBT_OF_GAIN * gain))
+        return dataclasses.replace(outlook, below=math.hypot(outlook.below, doubt * gain))
 
     def _finals(
-        self, trial: Trial, curve: Curve, objective: Objective, context: list[Curve], search: Search
+        self, curve: Curve, objective: Objective, context: list[Curve], plan: Plan | None, search: Search
     ) -> Floats:
         from foretune.forecasting.defaults import torch_defaults
         from foretune.forecasting.pretrained.model import PretrainedForecaster
@@ -80,7 +83,7 @@ class Forecasts:
                 curve,
                 objective.name,
                 until=float(search.steps or 0),
-                plan=plan_of(trial, curve, context, search),
+                plan=plan,
                 maximize=objective.maximize,
                 context=context,
                 samples=_SAMPLES,
