@@ -206,6 +206,25 @@ def test_odd_metrics_end_in_a_sane_run_with_reasons(metrics, options, said):
     assert val_loss(model) < 0.7 * before
 
 
+BATCHES = np.where(np.arange(STEPS + 1) % 30 == 10, 0.02, 1.5)
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        lambda step, loss: {"train_loss": loss, "val_loss": loss if step > 20 else math.inf},
+        lambda step, loss: {"train_loss": loss * BATCHES[step], "val_loss": loss},
+        lambda step, loss: {"train_loss": loss * BATCHES[step]},
+    ],
+)
+def test_neither_a_placeholder_nor_one_batchs_loss_raises_the_alarm(metrics):
+    model, optimizer = parts()
+    run = ft.steer(optimizer, steps=STEPS)
+    train(run, model, optimizer, metrics=metrics)
+    assert "_loss is" not in reasons(run)
+    assert factors(run).max() >= 1
+
+
 def test_weights_that_are_not_finite_end_the_steering():
     model, optimizer = parts("sgd", 1e6)
     run = ft.steer(optimizer, steps=STEPS)

@@ -15,6 +15,7 @@ _HELD_OUT_LOSS = re.compile(r"(val|valid|validation|eval|dev)\W?_?loss", re.IGNO
 _TRAINING_LOSS = re.compile(r"(train(ing)?\W?_?)?loss", re.IGNORECASE)
 _PATIENCE = 0.25  # of the run, in which a first held-out loss is still expected
 _BLOW_UP = 10  # times the worst early loss
+_EARLY = 3  # reports, or all of those in the first part of the run
 _CHANGES = 3  # from one part of the run to the next, before a curve counts as flat or rising
 
 
@@ -23,20 +24,19 @@ class _Series:
     sums: list[float] = field(default_factory=lambda: [0.0] * BINS)
     counts: list[int] = field(default_factory=lambda: [0] * BINS)
     through: float = -1  # the step of the last report taken in
-    early: float = 0  # the largest value in the first part that had any
+    early: float = 0  # the worst early value, or the last that raised an alarm
     troubled: bool = False
 
     def take(self, steps: Floats, values: Floats, length: int) -> None:
         new = (steps > self.through) & np.isfinite(values)
         self.through = float(steps[-1])
-        if not new.any():
-            return
-        if not any(self.counts):
-            self.early = float(values[new].max())
+        self.early = float(values[new & (steps == 0)].max(initial=self.early))
         new &= steps > 0  # the forecaster never saw a loss from before training
         parts = np.clip(np.ceil(steps[new] * BINS / length).astype(int) - 1, 0, BINS - 1)
         # One at a time, so that the sums do not depend on when the run was saved.
         for part, value in zip(parts.tolist(), values[new].tolist(), strict=True):
+            if not part or sum(self.counts) < _EARLY:
+                self.early = max(self.early, value)
             self.sums[part] += value
             self.counts[part] += 1
 
@@ -72,12 +72,21 @@ class Reports:
             if (value := curve.last(name)) is None or not curve.last_step:
                 continue
             series = self._series.get(name) or self._series.setdefault(name, _Series())
-            wild = not self._is_maximized(name) and 0 < _BLOW_UP * series.early < value
-            troubled = wild or not math.isfinite(value)
-            if troubled and not series.troubled:
-                found = f"{name} is {value:.4g}" + (f", up from {series.early:.4g}" if wild else "")
-            series.troubled = troubled
+            if math.isfinite(value):
+                series.troubled = False
+                if 0 < _BLOW_UP * series.early < value and self._shows_leaps(name):
+                    found, series.early = f"{name} is {value:.4g}, up from {series.early:.4g}", value
+            elif not (series.troubled or _is_placeholder(*curve.series(name))):
+                found, series.troubled = f"{name} is {value}", True
         return found
+
+    def _shows_leaps(self, name: str) -> bool:
+        """A training loss may be that of one batch, which is often ten times that of another."""
+        held_out = self._names[0]
+        if name == held_out:
+            return not self._is_maximized(name)
+        has_better = held_out in self._series and not self._is_maximized(held_out)
+        return not (has_better or self._is_maximized(name)) and sum(self._series[name].counts) >= _EARLY
 
     def read(self, curve: Curve, time: float) -> Reading:
         self.take(curve)
@@ -133,3 +142,8 @@ class Reports:
             remarks.append(f"{name} is left out, as it is no positive loss and no accuracy")
             return np.full(BINS, np.nan)
         return np.maximum(values, 1e-30)
+
+
+def _is_placeholder(steps: Floats, values: Floats) -> bool:
+    """Whether a metric is only not measured yet: programs report infinity for that, or NaN at step 0."""
+    return not steps[-1] or bool(np.isinf(values).all())
