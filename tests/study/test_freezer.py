@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -141,6 +142,23 @@ def test_a_stopped_run_with_no_checkpoint_is_thawed_from_its_start():
     thawed = study(SecondChance()).optimize(train, 1)
     assert thawed.best.curve.steps.tolist() == list(range(1, 11))
     assert train.epochs == thawed.trials[0].trained == sum(range(3, 11))
+
+
+def test_when_the_time_is_up_a_stopped_run_is_finished_so_that_there_is_a_best():
+    study = ft.Study(SPACE, minimize="loss", steps=EPOCHS, stopper=Freezer(), store=":memory:")
+    study.optimize(Training(loads=False), budget=9, seconds=0.5, callback=lambda _: time.sleep(0.5))
+    assert [trial.state for trial in study.trials] == ["complete"]
+
+
+def test_a_run_that_is_asked_for_after_a_budget_is_judged_under_none():
+    class Watching:
+        def reason_to_stop(self, trial, search):
+            budgets.append(search.compute)
+
+    budgets = []
+    study = ft.Study(SPACE, minimize="loss", steps=EPOCHS, stopper=Watching(), store=":memory:")
+    study.optimize(Training(), budget=2).ask().report(loss=1, step=1)
+    assert budgets[-2:] == [2, None]
 
 
 def test_a_stopper_that_thaws_a_complete_run_is_refused():

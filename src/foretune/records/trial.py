@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.space import Space
 
@@ -108,3 +109,11 @@ class Search:
     compute: float | None = None  # the budget in full runs, where there is one
     used: float = 0.0  # full runs' worth of steps trained so far, by running trials too
     schedule: "Schedule | None" = None  # the study's; None is the default warm-up and linear decay
+
+    def fits(self, config: Config) -> bool:
+        """Whether the space, which may have changed since a trial ran, holds this config."""
+        try:
+            self.space.check(config)
+        except UsageError:
+            return False
+        return True

@@ -105,7 +105,9 @@ def finalists(dispatcher: "Dispatcher", budget: Budget) -> list[Trial]:
     ledger = dispatcher.ledger
     if name_them := getattr(dispatcher.stopper, "finalists", None):
         named = (ledger.trials[number] for number in name_them(dispatcher.search))
-        return [trial for trial in named if dispatcher.fits(trial.config) and budget.covers(ledger, trial)]
+        return [
+            trial for trial in named if dispatcher.search.fits(trial.config) and budget.covers(ledger, trial)
+        ]
     best, sign = ledger.best, ledger.objectives[0].sign
     waiting = [ledger.trials[number] for number in sorted(ledger.paused)]
     if best is not None:
@@ -120,6 +122,6 @@ def finalists(dispatcher: "Dispatcher", budget: Budget) -> list[Trial]:
 
     for trial in sorted(waiting, key=promise):
         can_win = not (trial.protected or trial.violation)
-        if can_win and budget.covers(ledger, trial) and dispatcher.fits(trial.config):
+        if can_win and budget.covers(ledger, trial) and dispatcher.search.fits(trial.config):
             return [trial]
     return []

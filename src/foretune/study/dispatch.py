@@ -95,6 +95,8 @@ class Dispatcher:
         """
         if self.book.journal is not None and time.monotonic() - self._patrolled > _PATROL_SECONDS:
             self.patrol()
+        if self._search.compute != budget.compute:  # as when `ask` follows `optimize(budget=)`
+            self.plan_for(budget)
         if self.ledger.shelved:
             freezer.unshelve(self, budget)
         if hasattr(self.stopper, "revise"):
@@ -264,13 +266,6 @@ class Dispatcher:
             "retry": retry,
         }
 
-    def fits(self, config: Config) -> bool:
-        try:
-            self.search.space.check(config)
-        except UsageError:
-            return False
-        return True
-
     def enqueue(self, given: Config, again: bool) -> None:
         queued = self.ledger.ever_queued
         with self.book.writing(sync=True) as events:
@@ -281,14 +276,14 @@ class Dispatcher:
     def recall(self, choose: Callable[[], Iterable[int]]) -> None:
         """Have the chosen trials run again to their ends, if the space still holds them."""
         with self.book.writing(sync=True) as events:
-            numbers = [number for number in choose() if self.fits(self.ledger.trials[number].config)]
+            numbers = [number for number in choose() if self._search.fits(self.ledger.trials[number].config)]
             events.extend({"kind": "due", "trial": number, "protected": True} for number in numbers)
 
     def withdraw_misfits(self) -> None:
         """What waits to run must fit the space as it is now."""
         ledger = self.ledger
-        configs = [config for config in ledger.queue if not self.fits(config)]
-        numbers = [number for number in ledger.due if not self.fits(ledger.trials[number].config)]
+        configs = [config for config in ledger.queue if not self._search.fits(config)]
+        numbers = [number for number in ledger.due if not self._search.fits(ledger.trials[number].config)]
         if configs or numbers:
             self.book.write({"kind": "withdraw", "configs": configs, "trials": numbers})
             log.warning(

@@ -49,7 +49,7 @@ def thaw(dispatcher: "Dispatcher", budget: Budget) -> Event | None:
         )
     # Only the asker of a run that cannot be paused knows what schedule it had.
     is_known = trial.origin != "given" or trial.saves
-    if is_known and budget.covers(ledger, trial) and dispatcher.fits(trial.config):
+    if is_known and budget.covers(ledger, trial) and dispatcher.search.fits(trial.config):
         return _thawed(trial, reason)
     return None
 

@@ -58,7 +58,8 @@ class Supply:
     def __call__(self) -> Attempt | None:
         dispatcher, ledger = self._dispatcher, self._dispatcher.ledger
         if time.monotonic() >= self._deadline:
-            if not (hasattr(dispatcher.stopper, "finalists") or ledger.paused):
+            lacks_best = self._budget.compute is not None and ledger.best is None
+            if not (hasattr(dispatcher.stopper, "finalists") or ledger.paused or lacks_best):
                 return None
             self._budget = dataclasses.replace(self._budget, trials=0, is_late=True)
         # With idle workers this is asked after each report, and only a trial's end can change the answer.
