@@ -95,13 +95,16 @@ def learn(
     }
     _pin(study, settings | {"start": first, "space": space.to_json()})
     real = RealRuns(study, train, population, workers, progress or RealRuns.progress)
-    if paper:
-        return paper_recipe(real, runs, method, first)
-    if "recipe" not in study.metadata:
-        return first_recipe(real, runs)
-    sources = [source for source in sources if source.place != (study.store, study.name)]
-    others = [trial for trial in study.trials if not trial.tags.keys() & {"stage", "repeats"}]
-    return default_recipe(real, runs, method, [source_of(others, [objective], steps, objective), *sources])
+    with study.keeping_workers():
+        if paper:
+            return paper_recipe(real, runs, method, first)
+        if "recipe" not in study.metadata:
+            return first_recipe(real, runs)
+        sources = [source for source in sources if source.place != (study.store, study.name)]
+        others = [trial for trial in study.trials if not trial.tags.keys() & {"stage", "repeats"}]
+        return default_recipe(
+            real, runs, method, [source_of(others, [objective], steps, objective), *sources]
+        )
 
 
 def _pin(study: Study, settings: Mapping[str, Any]) -> None:

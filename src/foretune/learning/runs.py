@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -169,6 +169,11 @@ class RealRuns:
             "mend the function or narrow the space, and call again"
         )
 
+    @cached_property
+    def _function(self) -> Callable[[Run], Any]:
+        """One object for all batches, so that they share their workers."""
+        return partial(_by_last_report, self.train, self.study.objectives[0].name)
+
     def _make(
         self,
         stage: str,
@@ -177,9 +182,8 @@ class RealRuns:
     ) -> None:
         asked = self._asked(stage, requests)
         if self.population is None or self.workers != 1:
-            train = partial(_by_last_report, self.train, self.study.objectives[0].name)
             self.study.execute_all(
-                train, asked, workers=self.workers, callback=keep, proven=bool(self._completed)
+                self._function, asked, workers=self.workers, callback=keep, proven=bool(self._completed)
             )
             return
         proposed = any(map(callable, requests.values()))
