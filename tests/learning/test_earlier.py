@@ -118,7 +118,8 @@ def test_the_first_releases_searches_go_on(tmp_path):
     assert len(calls) == 10
 
 
-def test_the_shipped_policy_finds_the_rate_in_the_first_run():
+@pytest.mark.parametrize(("low", "high"), [(1e-5, 1), (1e-3, 1e-2)])
+def test_the_shipped_policy_finds_the_rate_in_the_first_run_and_keeps_to_its_range(low, high):
     inputs = torch.randn(512, 8, generator=torch.Generator().manual_seed(0))
     targets = (inputs[:, 0] * inputs[:, 1] > 0).long()
 
@@ -134,12 +135,14 @@ def test_the_shipped_policy_finds_the_rate_in_the_first_run():
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(inputs[rows]), targets[rows]).backward()
             optimizer.step()
+            applied.append(optimizer.param_groups[0]["lr"])
             if step % 10 == 0:
                 run.report(
                     val_loss=torch.nn.functional.cross_entropy(model(inputs[384:]), targets[384:]).item()
                 )
 
-    rates = []
+    rates, applied = [], []
     with pytest.raises(KeyboardInterrupt):
-        learn(train, {"lr": ft.Float(1e-5, 1, log=True, live=True)}, steps=200, runs=32)
+        learn(train, {"lr": ft.Float(low, high, log=True, live=True)}, steps=200, runs=32)
     assert min(rates[1:]) > 2 * rates[0]  # the middle of this range is some thirty times too low
+    assert max(applied) <= high * (1 + 1e-9)
