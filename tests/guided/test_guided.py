@@ -104,6 +104,41 @@ def test_a_tight_budget_still_ends_with_a_best(arguments):
     assert search(ft.Guided(forecaster=Knowing())).optimize(bowl, **arguments).best is not None
 
 
+def test_a_budget_of_two_runs_tries_more_than_one_config():
+    assert len(search(ft.Guided(forecaster=Knowing())).optimize(bowl, budget=2).trials) > 1
+
+
+def test_a_best_run_that_ends_at_the_bound_of_its_metric_does_not_spare_every_other():
+    perfect = np.where(STEPS % 100, 0.02, 0.001) * (1 + 1000 / STEPS)
+    trials = replay([perfect, *map(falling, (1, 1.1, 1.2, 9))], ft.Guided(forecaster=Knowing()))
+    assert trials[-1].state == "stopped"
+
+
+def test_a_run_that_has_left_the_space_keeps_no_other_waiting(tmp_path):
+    def interrupt(trial):
+        if trial.number == 5:
+            raise KeyboardInterrupt
+
+    stopper, store = ft.Guided(forecaster=Knowing()), tmp_path / "runs.db"
+    with search(stopper, store) as study:
+        for x in (0.7, 0.1, 0.5, 0.2, 0.3, 0.0):
+            study.enqueue({"x": x})
+        with pytest.raises(KeyboardInterrupt):
+            study.optimize(bowl, budget=4, callback=interrupt)
+    study = ft.Study({"x": ft.Float(0, 0.5)}, minimize="loss", steps=1000, store=store, stopper=stopper)
+    ended = []
+    study.optimize(bowl, budget=4, callback=ended.append)
+    assert (ended[0].number, ended[0].state) == (2, "complete")
+
+
+def test_early_leaders_that_all_diverge_late_do_not_use_up_the_budget():
+    def train(run):
+        bowl(run)
+        return math.nan if run.config["x"] > 0.4 and not run.should_stop else None
+
+    assert search(ft.Guided(forecaster=Knowing()), sampler="sobol").optimize(train, budget=8).best
+
+
 def test_workers_share_a_budget():
     study = search(ft.Guided(forecaster=Knowing())).optimize(partial(bowl, saves=True), budget=6, workers=2)
     assert sum(trial.trained for trial in study.trials) <= 6000

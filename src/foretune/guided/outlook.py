@@ -60,6 +60,12 @@ class Outlook:
         gaps = self.scale.forward(np.asarray(values, dtype=np.float64)) - self.centre
         return gaps / np.where(gaps < 0, self.below, self.above)
 
+    def chance_to_trail(self, bars: Floats) -> Floats:
+        """A bar that lies off the scale, as below zero for a loss, is measured in the metric's units."""
+        surprises = self.surprise(bars)
+        in_units = self.scale.sign * (bars - self.median) / max(self.spread, 1e-100)
+        return stdtr(_FREEDOM, -np.nan_to_num(np.where(np.isnan(surprises), in_units, surprises)))
+
     def adjusted(self, shift: float, widening: float) -> "Outlook":
         """Moved by `shift` widths, and widened."""
         centre = self.centre + shift * (self.below if shift < 0 else self.above)
@@ -72,7 +78,6 @@ def chance_to_win(outlooks: Sequence[Outlook], bars: Floats) -> float:
     With one objective that is the chance of being best, and with more a bound on that of joining the front.
     """
     losing = math.prod(
-        stdtr(_FREEDOM, -np.nan_to_num(outlook.surprise(column), nan=math.inf))
-        for outlook, column in zip(outlooks, bars.T, strict=True)
+        outlook.chance_to_trail(column) for outlook, column in zip(outlooks, bars.T, strict=True)
     )
     return float(1 - np.max(losing))

@@ -50,6 +50,12 @@ def is_affordable(trial: Trial, search: Search) -> bool:
     return not search.compute or _cost(trial, search) <= search.compute - search.used + 1e-9
 
 
+def leaves_a_choice(trial: Trial, search: Search) -> bool:
+    """Whether a run that is set aside would have another to be compared with, and could still be finished."""
+    left = (search.compute or 0) - search.used + 1e-9
+    return len(search.trials) > 1 or left >= 1 + _cost(trial, search)
+
+
 def _cost(trial: Trial, search: Search) -> float:
     return 1 - ((trial.saved_at or 0) / (search.steps or 1) if trial.saves else 0)
 

@@ -11,6 +11,7 @@ from foretune.stoppers.tracks import Track
 
 _RECENT = 256  # trials, among which runs are taken up again
 _FRESH = 4  # the most hopeful runs, whose forecasts are kept up to date
+_FINALISTS = 2  # of an opening: when this many have ended badly, the sampler gets its turn
 _SECOND_LOOK = 6  # with no budget, a run that saves is taken up again for each this many set aside
 
 
@@ -37,6 +38,8 @@ def candidates(judge: Judge, search: Search, negligible: float) -> Iterator[Pros
         stored = lag(trial.forecast, trial.forecast_spread)
         if sum(other < stored for other in lags) >= _FRESH:
             return
+        if trial.forecast is not None and not search.fits(trial.config):
+            continue
         track = Track.of(trial, search.objectives)
         if track and rung_at(track.steps[-1], search) >= 0 and track.steps[-1] < (search.steps or 0):
             yield (prospect := judge.prospect(track, negligible))
@@ -54,7 +57,12 @@ def first_finalist(search: Search) -> tuple[int, str] | None:
     """When a budget's opening is over and no run has finished, the one that stands best, and why."""
     if not search.compute or pacing.is_opening(search, search.used):
         return None
-    tracks = [track for trial in _set_aside(search) if (track := Track.of(trial, search.objectives))]
+    # Those that stand best early may be the very ones that diverge late, run out of memory or break a limit.
+    ended = (trial for trial in search.trials[-_RECENT:] if trial.state is not State.RUNNING)
+    if sum(any(one.action == "thaw" for one in trial.decisions) for trial in ended) >= _FINALISTS:
+        return None
+    fitting = (trial for trial in _set_aside(search) if search.fits(trial.config))
+    tracks = [track for trial in fitting if (track := Track.of(trial, search.objectives))]
     if not tracks:
         return None
     step = min(track.steps[-1] for track in tracks)
