@@ -220,6 +220,12 @@ def test_no_password_is_shown_or_kept(tmp_path, monkeypatch):
     assert "d-secret" not in said + kept
 
 
+def test_a_printed_password_is_no_metric():
+    Path("t.sh").write_text("echo postgresql://me:a!hidden@db.local:5432/runs DB_PASSWORD=8675309 loss=1")
+    best = json.loads(tune(f"{BASIC} --trials 1 --json -- sh t.sh {{x}}").stdout)["best"]
+    assert best["metrics"] == {"loss": 1}
+
+
 def test_a_postgresql_store_resumes_and_keeps_its_password(postgresql_url, tmp_path):
     url = make_url(postgresql_url)
     url = url.set(username=url.username or "postgres", password=url.password or "third-secret")

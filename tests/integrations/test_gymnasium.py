@@ -131,7 +131,7 @@ def test_a_simulation_answers_to_the_actions(series):
 
 
 def test_threads_end_and_the_function_is_unwound():
-    ends, before = [], threading.active_count()
+    ends, before = [], set(threading.enumerate())
 
     def guarded(run):
         try:
@@ -147,7 +147,7 @@ def test_threads_end_and_the_function_is_unwound():
     del env
     gc.collect()
     assert ends == ["returned", "unwound", "unwound", "unwound"]
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before
 
 
 def test_the_functions_error_reaches_the_agent():

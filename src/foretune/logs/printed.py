@@ -24,6 +24,7 @@ _ALONE = re.compile(_NUMBER + r"\W*")
 _QUOTED = re.compile(r"""(['"])(?P<name>[^'"]{1,100}+)\1: *+['"]?""" + _NUMBER)
 _NAME = r"[^\W\d][\w/.@-]{0,99}+"
 _PAIR = re.compile(rf"(?<!\w)(?P<name>{_NAME})(?:[ \t]*+(?P<sign>[=:])[ \t]*+| ++)" + _NUMBER)
+_LOGIN = re.compile(r"://[^\s/@:]*+:\S{0,500}?@[^\s,;|]*+")  # its "password@host:port" would pass for a pair
 _WORD_BEFORE = re.compile(r"(?<![\w=:/])([A-Za-z]+) $")
 _RECORDS = frozenset({"best", "min", "max", "lowest", "highest", "previous", "prev", "target", "baseline"})
 _decode = json.JSONDecoder().raw_decode
@@ -75,6 +76,8 @@ def _quoted(text: str) -> Record:
 
 
 def _read_pairs(line: str, wanted: Collection[str], stated: Record, hinted: Record) -> None:
+    if "://" in line:
+        line = _LOGIN.sub("|", line)
     for found in _PAIR.finditer(line):
         name, start = found["name"], found.start()
         full = name

@@ -120,6 +120,8 @@ class Metrics:
         return last
 
     def _see(self, record: Record) -> None:
+        for name in [name for name in record if name.lower().endswith("password")]:
+            del record[name]  # one of digits alone reads as a number
         if len(self._names) < 1000:
             self._names.update(dict.fromkeys(record))
         clock, objectives = self._clock, [name for name in self._objectives if name in record]
