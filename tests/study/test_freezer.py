@@ -41,7 +41,8 @@ class Training:
                 if action == "report":
                     run.report(loss=run.config["x"] + loss, step=None if self.counts else epoch)
                 elif action == "save" and epoch % self.every == 0:
-                    run.save((epoch, loss))
+                    needs_step = self.every > 1 and self.order.startswith("save")
+                    run.save((epoch, loss), step=epoch if needs_step else None)
                 elif action == "check" and run.should_stop:
                     return
 
