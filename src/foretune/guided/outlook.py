@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from foretune.records.curve import Floats
 
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
     from foretune.forecasting.pretrained.tracks import Scale
 
 _FREEDOM = 5  # of Student's law: real runs take off late far more often than a Gaussian allows
-_DECILE = float(stdtrit(_FREEDOM, 0.9))
+_DECILE = 1.4758840488244815  # its 90% quantile
 _LEAST_WIDTH = 1e-9
 
 
@@ -62,6 +61,8 @@ class Outlook:
 
     def chance_to_trail(self, bars: Floats) -> Floats:
         """A bar that lies off the scale, as below zero for a loss, is measured in the metric's units."""
+        from scipy.special import stdtr  # every study imports this module, and a black box never gets here
+
         surprises = self.surprise(bars)
         in_units = self.scale.sign * (bars - self.median) / max(self.spread, 1e-100)
         return stdtr(_FREEDOM, -np.nan_to_num(np.where(np.isnan(surprises), in_units, surprises)))

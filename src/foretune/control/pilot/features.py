@@ -4,8 +4,10 @@ Every function takes any leading dimensions, so that training and steering share
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from foretune.control.pilot import moments
 from foretune.records.curve import Floats
@@ -35,7 +37,7 @@ class History:
     shape: Floats  # (ticks,) the rate over the peak, just before each
     own_shape: bool  # whether that follows the user's scheduler
     levels: Floats  # (..., ticks), in force up to each
-    moments: Floats  # (..., ticks, matrices, moments.NAMES)
+    moments: NDArray[np.floating]  # (..., ticks, matrices, moments.NAMES)
     held_out: Floats  # (..., BINS), above zero, or NaN where there was no report
     training: Floats  # likewise
     aim: Floats  # (...), an index into AIMS
@@ -54,7 +56,8 @@ def features(traits: Traits, history: History) -> Floats:
     shares = traits.sizes / traits.sizes.sum()
     picked = history.moments[..., [0, max(len(spans) - 2, 0), -1], :, :].astype(np.float64)
     picked = np.concatenate([picked, (shares @ picked)[..., None, :]], -2)  # the last "matrix" pools them
-    ratios = _ratios(*np.moveaxis(picked, (-3, -1), (0, 1)), spans[-1])
+    start, before, now = np.moveaxis(picked, (-3, -1), (0, 1))
+    ratios = _ratios(start, before, now, spans[-1])
     chief = ratios[:_ENDS, ..., :-1]
     views = [ratios[..., :-1].mean(-1), ratios[..., -1], chief[..., 0], chief[..., -1], chief.max(-1)]
 
@@ -155,7 +158,7 @@ def _trend(values: Floats, time: float) -> Floats:
     last = (seen * places).max(-1)
     earlier = seen & (places < last[..., None])
 
-    def at(place: Floats) -> Floats:
+    def at(place: NDArray[Any]) -> Floats:
         return np.take_along_axis(logs, place[..., None], -1)[..., 0]
 
     def fall_since(among: Floats) -> Floats:

@@ -40,7 +40,8 @@ class Pilot:
         names = [name for name in (self.minimize, self.maximize) if name is not None]
         if len(names) > 1 or not all(isinstance(name, str) and name for name in names):
             raise UsageError("steering aims at one metric: give its name as either minimize= or maximize=")
-        match self.bounds:
+        bounds: Any = self.bounds  # as the user gave it
+        match bounds:
             case None:
                 pass
             case [Real() as least, Real() as most] if 0 < float(least) <= 1 <= float(most) < math.inf:
