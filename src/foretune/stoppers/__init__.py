@@ -1,5 +1,7 @@
 """Stoppers end runs that are not worth finishing. The study itself ends those that diverge."""
 
+from collections.abc import Callable
+
 from foretune.errors import UnknownNameError, UsageError
 from foretune.records.protocols import Stopper
 from foretune.stoppers.cautious import Cautious
@@ -8,7 +10,7 @@ from foretune.stoppers.simple import Median, Patience
 
 __all__ = ["ASHA", "Cautious", "Hyperband", "Median", "Patience", "Screen", "make_stopper"]
 
-_KINDS: dict[str, type[Stopper] | None] = {
+_KINDS: dict[str, Callable[[], Stopper] | None] = {
     "auto": Cautious,
     "cautious": Cautious,
     "median": Median,
@@ -20,7 +22,7 @@ _KINDS: dict[str, type[Stopper] | None] = {
 }
 
 
-def make_stopper(stopper: str | Stopper | None, **more: type[Stopper]) -> Stopper | None:
+def make_stopper(stopper: str | Stopper | None, **more: Callable[[], Stopper]) -> Stopper | None:
     """The stopper of that name, or the object itself. None stops nothing.
 
     `more` names stoppers from the layers above, which this one may not import.

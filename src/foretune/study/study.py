@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.executors import Workers
-from foretune.guided import Guided
 from foretune.records.curve import Curve
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import Config, State, Trial
@@ -68,7 +67,7 @@ class Study:
         wanted = settings.Wanted.read(space, minimize, maximize, limits, steps, seed, extend)
         retries = whole("retries", retries, 0)
         self.schedule = settings.checked_schedule(schedule)
-        self.stopper = make_stopper(stopper, auto=Guided, guided=Guided)
+        self.stopper = make_stopper(stopper, guided=_guided)
         if space is not None:
             sampler = make_sampler(sampler, space, wanted.objectives or settings.read_objectives(True, None))
         self._book = book = opening.open_book(store, name, wanted)
@@ -84,6 +83,8 @@ class Study:
         branching.check(self.sampler, self.steps)
         if stopper == "auto" and isinstance(self.sampler, Stopper):
             self.stopper = self.sampler  # a population does its own selection
+        elif stopper == "auto" and self.steps:
+            self.stopper = _guided()
         self._folder = places.folder_of(self.store, ledger.settings["token"], folder)
         if folder is None:
             book.keep_checkpoints(self._folder)
@@ -386,3 +387,9 @@ def _next_of(supply: Supply) -> Attempt | None:
     while True:
         with suppress(OvertakenError):
             return supply()
+
+
+def _guided() -> Stopper:
+    from foretune.guided import Guided  # a black box starts a tenth sooner without it
+
+    return Guided()
