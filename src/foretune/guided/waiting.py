@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from foretune.guided import pacing
 from foretune.guided.judge import Judge, Prospect, rung_at
 from foretune.guided.reasons import standing
-from foretune.records.trial import Search, State, Trial
+from foretune.records.trial import SET_ASIDE, Search, State, Trial
 from foretune.stoppers.tracks import Track
 
 _RECENT = 256  # trials, among which runs are taken up again
@@ -18,7 +18,7 @@ _SECOND_LOOK = 6  # with no budget, a run that saves is taken up again for each 
 def _set_aside(search: Search) -> Iterator[Trial]:
     for trial in search.trials[-_RECENT:]:
         is_ours = trial.decisions and (trial.origin != "given" or trial.saves)
-        if trial.state in (State.PAUSED, State.STOPPED) and is_ours and not trial.violation:
+        if trial.state in SET_ASIDE and is_ours and not trial.violation:
             yield trial
 
 

@@ -16,7 +16,7 @@ from foretune.learning.surface import Outcome, final_loss
 from foretune.logs import read_logs
 from foretune.records.curve import Curve
 from foretune.records.protocols import Setup
-from foretune.records.trial import Config, Objective, State, Trial
+from foretune.records.trial import SET_ASIDE, Config, Objective, State, Trial
 from foretune.schedules import Linear
 from foretune.space import Space
 from foretune.store.addresses import locate, masked
@@ -142,7 +142,7 @@ def source_of(
                 yield Record(trial.config, trial.curve, final_loss(trial.curve, objective))
             elif trial.state is State.COMPLETE and objective in aims:
                 yield Record(trial.config, trial.curve, objective.sign * trial.values[aims.index(objective)])
-            elif trial.state in (State.STOPPED, State.PAUSED) and reported:
+            elif trial.state in SET_ASIDE and reported:
                 yield Record(trial.config, trial.curve, None)
 
     return Source(list(records()), steps or max((trial.curve.last_step for trial in trials), default=0))

@@ -27,6 +27,10 @@ class State(enum.StrEnum):
     INTERRUPTED = "interrupted"
 
 
+SET_ASIDE = (State.PAUSED, State.STOPPED)
+"""The states of a sound run that a stopper ended early, and that may be taken up again."""
+
+
 @dataclass(frozen=True, slots=True)
 class Objective:
     name: str

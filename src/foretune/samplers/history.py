@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foretune.records.curve import Floats
-from foretune.records.trial import Config, Search, State, Trial
+from foretune.records.trial import SET_ASIDE, Config, Search, State, Trial
 from foretune.space import Choice
 
 Rows = NDArray[np.intp]
@@ -183,7 +183,7 @@ def _key(point: list[float]) -> bytes:
 
 def _judge(trial: Trial, signs: list[float]) -> tuple[int, list[float]]:
     unknown = [math.nan] * len(signs)
-    is_cut_short = trial.state in (State.STOPPED, State.PAUSED)
+    is_cut_short = trial.state in SET_ASIDE
     if trial.state == State.RUNNING or (trial.state == State.PAUSED and not trial.values):
         return PENDING, unknown
     if trial.state == State.INTERRUPTED:

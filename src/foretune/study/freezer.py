@@ -3,15 +3,13 @@
 from typing import TYPE_CHECKING
 
 from foretune.errors import UsageError
-from foretune.records.trial import Decision, State, Trial
+from foretune.records.trial import SET_ASIDE, Decision, Trial
 from foretune.store.ledger import Event
 from foretune.study.budget import Budget, finalists
 from foretune.study.decisions import StopperError, asked, decision_event
 
 if TYPE_CHECKING:
     from foretune.study.dispatch import Dispatcher
-
-_SET_ASIDE = (State.PAUSED, State.STOPPED)
 
 
 def revise(dispatcher: "Dispatcher") -> None:
@@ -27,7 +25,7 @@ def revise(dispatcher: "Dispatcher") -> None:
     if revised:
         with dispatcher.book.writing() as events:
             for number, decision in revised.items():
-                if (trial := trials[number]).state in _SET_ASIDE:
+                if (trial := trials[number]).state in SET_ASIDE:
                     events.append(decision_event(trial, decision, trial.curve.last_step))
 
 
@@ -43,7 +41,7 @@ def thaw(dispatcher: "Dispatcher", budget: Budget) -> Event | None:
         return None
     (number, reason), ledger = answer, dispatcher.ledger
     trial = ledger.trials[number] if 0 <= number < len(ledger.trials) else None
-    if trial is None or trial.state not in _SET_ASIDE:
+    if trial is None or trial.state not in SET_ASIDE:
         raise UsageError(
             f"{type(dispatcher.stopper).__name__}.thaw named trial {number}; name a paused or stopped one"
         )

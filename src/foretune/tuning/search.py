@@ -9,6 +9,7 @@ from typing import Any
 
 from foretune.errors import UsageError
 from foretune.executors import Processes, Ray, Workers
+from foretune.guided import Guided
 from foretune.records.trial import State, Trial
 from foretune.stoppers import make_stopper
 from foretune.store.addresses import MEMORY
@@ -138,8 +139,6 @@ def _stopper(request: Request) -> Any:
     if request.stopper == "auto" and request.sampler == "pbt":
         return "auto"  # it is its own stopper
     if request.stopper in ("auto", "guided"):
-        from foretune.guided import Guided
-
         return WithLength(Guided() if request.false_stops is None else Guided(request.false_stops))
     if request.false_stops is not None:
         raise UsageError(f"--false-stops does not apply to --stopper {request.stopper}; leave one out")
