@@ -27,12 +27,14 @@ def load_task(
     holdout: float | None = None,
     steps: int | None = None,
     intervals: int | None = None,
+    bfloat16: bool = False,
 ) -> Task:
     """A built-in task, with its data read and checked.
 
     `data` is a folder that holds the data set; without it, the public source is used. `device` defaults to
     CUDA for the paper's size where there is one, else the CPU. `holdout` is the share of the training data
-    that is set aside for validation. `steps` and `intervals` replace the size's own length.
+    that is set aside for validation. `steps` and `intervals` replace the size's own length. With
+    `bfloat16`, the forward pass runs in mixed precision.
     """
     if name not in _MODULES:
         raise UnknownNameError(f"there is no task {name!r}; choose from {', '.join(TASK_NAMES)}")
@@ -43,7 +45,7 @@ def load_task(
     folder = None if data is None else Path(data).expanduser().resolve()
     if folder is not None and not folder.is_dir():
         raise UsageError(f"the data of {name} must be a folder, and {data} is not one")
-    options = Options(name, size, folder, _checked_device(device, size), holdout, steps, intervals)
+    options = Options(name, size, folder, _checked_device(device, size), holdout, steps, intervals, bfloat16)
     return importlib.import_module(f"foretune.tasks.{_MODULES[name]}").make_task(options)
 
 

@@ -52,7 +52,9 @@ def make_task(options: Options) -> Task:
         human_config={"lr": 0.1 if small else 0.5, "weight_decay": 1e-4, "momentum": 0.9},
         human_schedule=Plateau(patience=1 if small else 5),
         train=training.train,
+        train_resumably=training.train_resumably,
         test=training.test,
+        test_curve=training.test_curve,
     )
 
 

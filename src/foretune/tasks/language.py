@@ -59,7 +59,9 @@ def make_task(options: Options) -> Task:
         human_config=start | {"lr": 1e-2} | dict.fromkeys(DROPOUTS, 0.0 if small else 0.1),
         human_schedule=InverseSqrt(),
         train=training.train,
+        train_resumably=training.train_resumably,
         test=training.test,
+        test_curve=training.test_curve,
     )
 
 

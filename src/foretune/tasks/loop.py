@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,9 +53,17 @@ class Training(ABC):
     def train(self, run: "Run") -> None:
         self._fit(run)
 
+    def train_resumably(self, run: "Run") -> None:
+        self._fit(run, saves=True)
+
     def test(self, run: "Run") -> float:
         model = self._fit(run)
         return math.nan if model is None else self.measure(model, "test")[1]
+
+    def test_curve(self, run: "Run") -> list[float]:
+        accuracies: list[float] = []
+        self._fit(run, after_report=lambda model: accuracies.append(self.measure(model, "test")[1]))
+        return accuracies
 
     @torch.no_grad()
     def measure(self, model: nn.Module, split: str) -> tuple[float, float]:
@@ -61,7 +71,7 @@ class Training(ABC):
         model.eval()
         totals, count = torch.zeros(2, dtype=torch.float64, device=self.options.device), 0
         for batch in self.fixed_batches(split):
-            logits, labels = self.predict(model, batch)
+            logits, labels = self._forward(model, batch)
             totals[0] += functional.cross_entropy(logits, labels, reduction="sum")
             totals[1] += (logits.argmax(1) == labels).sum()
             count += len(labels)
@@ -69,9 +79,19 @@ class Training(ABC):
         loss, accuracy = (totals / count).tolist()
         return loss, accuracy
 
-    def _fit(self, run: "Run") -> nn.Module | None:
+    def _forward(self, model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        if not self.options.bfloat16:
+            return self.predict(model, batch)
+        with torch.autocast(torch.device(self.options.device).type, torch.bfloat16):
+            logits, labels = self.predict(model, batch)
+        return logits.float(), labels
+
+    def _fit(
+        self, run: "Run", saves: bool = False, after_report: Callable[[nn.Module], None] = lambda model: None
+    ) -> nn.Module | None:
         """The trained model, or None if it diverged."""
         gpus = [] if self.options.device == "cpu" else [self.options.device]
+        length = self.steps // self.intervals
         with torch.random.fork_rng(gpus, device_type="cuda"):  # the caller's random numbers are left alone
             torch.default_generator.manual_seed(run.seed)
             for gpu in gpus:
@@ -80,16 +100,37 @@ class Training(ABC):
             model, optimizer = self.build(run.config)
             run.bind(optimizer, model, targets=self.targets())
             batches = self.batches(run.seed)
-            for interval in range(self.intervals + 1):
-                for _ in range(self.steps // self.intervals if interval else 0):
+            if saves and (state := run.load()):
+                deque(islice(batches, int(run.step)), maxlen=0)
+                _restore(state, model, optimizer, gpus)
+            for interval in range(int(run.step) // length + bool(run.step), self.intervals + 1):
+                for _ in range(length if interval else 0):
                     optimizer.zero_grad()
-                    functional.cross_entropy(*self.predict(model, next(batches))).backward()
+                    functional.cross_entropy(*self._forward(model, next(batches))).backward()
                     optimizer.step()
+                if saves and interval:
+                    run.save(_state(model, optimizer, gpus))
                 if not report(run, [*self.measure(model, "train"), *self.measure(model, "val")]):
                     return None
+                after_report(model)
                 if run.should_stop:
                     break
         return model
+
+
+def _state(model: nn.Module, optimizer: torch.optim.Optimizer, gpus: Sequence[str]) -> dict[str, Any]:
+    generators = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "generators": generators}
+
+
+def _restore(
+    state: Mapping[str, Any], model: nn.Module, optimizer: torch.optim.Optimizer, gpus: Sequence[str]
+) -> None:
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(state["optimizer"])
+    torch.set_rng_state(state["generators"][0])
+    for gpu, generator in zip(gpus, state["generators"][1:], strict=False):  # none, if saved on a CPU
+        torch.cuda.set_rng_state(generator, gpu)
 
 
 def report(run: "Run", values: Sequence[float], step: int | None = None) -> bool:

@@ -35,6 +35,8 @@ _SPACE = {
 def make_task(options: Options) -> Task:
     if options.data is not None:
         raise UsageError("mnist1d is generated and reads no folder: leave out the data option")
+    if options.bfloat16:
+        raise UsageError("mnist1d is too small to gain from bfloat16: leave that option out")
     small = options.size == "small"
     steps, intervals = options.length(800, 20) if small else options.length(10_000, 100)
     training = MLPTraining(options, steps, intervals, (40, 64, 64, 10) if small else (40, 100, 100, 10))
@@ -49,7 +51,9 @@ def make_task(options: Options) -> Task:
         human_config={"lr": 0.2, "weight_decay": 1e-4, "momentum": 0.9},
         human_schedule=Plateau(patience=1 if small else 5),
         train=training.train,
+        train_resumably=training.train_resumably,
         test=training.test,
+        test_curve=training.test_curve,
         train_population=training.train_population,
         test_population=training.test_population,
     )

@@ -27,6 +27,7 @@ class Options:
     holdout: float | None
     steps: int | None
     intervals: int | None
+    bfloat16: bool
 
     def length(self, steps: int, intervals: int) -> tuple[int, int]:
         """The steps and intervals of a run, given the size's own."""
@@ -59,7 +60,9 @@ class Task:
     human_config: Mapping[str, float]
     human_schedule: Schedule
     train: Callable[["Run"], None]
+    train_resumably: Callable[["Run"], None]  # `train` with a checkpoint an interval, to pause or to branch
     test: Callable[["Run"], float]
+    test_curve: Callable[["Run"], list[float]]  # the test accuracy at each finite report
     train_population: Callable[[Sequence["Run"]], None] | None = None
     test_population: Callable[[Sequence["Run"]], list[float]] | None = None
     objective: Objective = Objective("val_accuracy", maximize=True)  # noqa: RUF009 (it is frozen)
