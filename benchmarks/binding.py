@@ -76,7 +76,7 @@ def main() -> None:
         f"updates. A bound and a plain copy take turns every {BLOCK}. Mean CPU time on one thread; "
         f"{machine()}, PyTorch {torch.__version__}."
     )
-    write_section("binding.md", "overhead", table(header, map(row, SETUPS)) + method)
+    write_section("binding-overhead", table(header, map(row, SETUPS)) + method)
 
 
 if __name__ == "__main__":

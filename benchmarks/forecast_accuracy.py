@@ -2,7 +2,7 @@
 
 python -m benchmarks.forecast_accuracy --split test --data CURVES_FOLDER --logs LOGS_FOLDER
 
-Choose models with `--split dev`, which only prints. `--split test` writes docs/benchmarks/forecast.md.
+Choose models with `--split dev`, which only prints. `--split test` writes docs/benchmarks.md.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from pretraining import corpus, public
 from pretraining.corpus import Record
 
 CACHE = harness.WORK / "forecast-baselines.jsonl"
-PAGE = "benchmarks/forecast.md"
 
 
 def gather(records: dict[str, list[Record]], logs: Path | None, most: int) -> dict[str, list[Case]]:
@@ -115,8 +114,8 @@ def main() -> None:
         ["Measure", "Target", "Result", ""], [(*row, "met" if met else "missed") for *row, met in targets]
     )
     if testing:
-        harness.write_section(PAGE, "targets", summary)
-        harness.write_section(PAGE, "collections", finals.table(results))
+        harness.write_section("forecast-targets", summary)
+        harness.write_section("forecast-collections", finals.table(results))
     else:
         print(finals.table(results), finals.biases(results), summary, sep="\n\n")
     if options.plot:

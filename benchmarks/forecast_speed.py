@@ -20,7 +20,6 @@ import polars as pl
 import foretune as ft
 from benchmarks.harness import ROOT, machine, table, write_section
 
-PAGE = "benchmarks/forecast-speed.md"
 EXAMPLE = ROOT / "examples/half_a_run.csv"
 ROWS = 1_000_000
 # Linux counts the parent's memory in a child's peak, so a small process starts the one that is measured.
@@ -138,7 +137,9 @@ def main() -> None:
         for name in options.parts or parts:
             load = os.getloadavg()[0]
             result = parts[name](Path(folder), options.repeats)
-            write_section(PAGE, name, f"{result}\n\n{machine()}; load average {load:.1f} at the start.")
+            write_section(
+                f"forecast-{name}", f"{result}\n\n{machine()}; load average {load:.1f} at the start."
+            )
 
 
 if __name__ == "__main__":

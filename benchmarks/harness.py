@@ -1,5 +1,6 @@
 """What every benchmark needs: resumable runs, intervals, and writing figures into the docs."""
 
+import fcntl
 import json
 import multiprocessing
 import os
@@ -14,6 +15,8 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "work"
+PAGE = ROOT / "docs" / "benchmarks.md"
+IMAGES = ROOT / "docs" / "images"
 
 
 def load_results(cache: Path) -> dict[tuple, Any]:
@@ -65,12 +68,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def write_section(page: str, name: str, text: str) -> None:
-    """Print `text`, and put it in docs/`page` between `<!-- name -->` and `<!-- /name -->`."""
+def write_section(name: str, text: str) -> None:
+    """Print `text`, and put it in docs/benchmarks.md between `<!-- name -->` and `<!-- /name -->`."""
     print(text)
-    path = ROOT / "docs" / page
-    before, start, rest = path.read_text().partition(f"<!-- {name} -->")
-    _, end, after = rest.partition(f"<!-- /{name} -->")
-    if not end:
-        raise ValueError(f"{path} has no <!-- {name} --> ... <!-- /{name} --> section")
-    path.write_text(f"{before}{start}\n{text}\n{end}{after}")
+    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    with PAGE.open("r+", encoding="utf-8") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # Two benchmarks may end at once. Closing the file unlocks it.
+        page = file.read()
+        if page.count(start) != 1 or page.count(end) != 1:
+            raise ValueError(f"{PAGE} needs exactly one {start} ... {end} section")
+        file.seek(0)
+        file.write(f"{page.partition(start)[0]}{start}\n{text}\n{end}{page.partition(end)[2]}")
+        file.truncate()

@@ -21,7 +21,6 @@ from torch import nn
 import foretune as ft
 from benchmarks import harness
 
-PAGE = "hypergradients.md"
 STEPS, BATCH, ROUNDS = 150, 100, 30
 RATES = (0.025 * 2 ** (np.arange(11) / 2)).tolist()
 SEARCHES, CHOOSING_SEEDS, FRESH_SEEDS = range(3), range(4), range(9000, 9012)
@@ -101,7 +100,7 @@ def measure_gain() -> None:
         compared = [change, f"{gaps.max():+.3f}"] if gaps.any() else ["", ""]
         rows.append([method, f"{results[method, 0]['peak']:.2g}", f"{losses.mean():.3f}", *compared])
     header = ["Schedule", "Rate at the start", "Test loss", "Against constant (90% interval)", "Worst seed"]
-    harness.write_section(PAGE, "mnist", harness.table(header, rows))
+    harness.write_section("hypergradients-mnist", harness.table(header, rows))
 
 
 def _convolutions(norm: Callable[[int], nn.Module]) -> nn.Module:
@@ -190,7 +189,9 @@ def measure_cost() -> None:
         harness.table(["Steps of the MLP under SGD", "Added peak memory", "Time"], growth),
         harness.table(["Time at 100 steps", *OPTIMIZERS], rows),
     ]
-    harness.write_section(PAGE, "cost", "\n\n".join([*tables, f"One thread of {harness.machine()}."]))
+    harness.write_section(
+        "hypergradients-cost", "\n\n".join([*tables, f"One thread of {harness.machine()}."])
+    )
 
 
 if __name__ == "__main__":

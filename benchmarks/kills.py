@@ -206,7 +206,7 @@ def main() -> None:
         "errors": "Drivers that ended with an error",
     }
     rows = [[words, *(counts[key] for counts in results.values())] for key, words in names.items()]
-    harness.write_section("workers.md", "kills", harness.table(["", *results], rows))
+    harness.write_section("workers-kills", harness.table(["", *results], rows))
 
 
 if __name__ == "__main__":

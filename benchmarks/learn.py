@@ -166,7 +166,7 @@ def main() -> None:
         for case, result in load_results(cache).items()
         if case[3:] == size_of(name, case[1])
     }
-    write_section("benchmarks/learn.md", name, summarise(results))
+    write_section(f"learn-{name}", summarise(results))
 
 
 if __name__ == "__main__":

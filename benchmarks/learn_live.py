@@ -92,7 +92,7 @@ def main() -> None:
     for runs in arguments.runs:
         cases = [(name, runs, seed) for seed in arguments.searches for name in LEARN_TASKS]
         run_cached(search_and_test, cases, CACHE, arguments.jobs)
-    write_section("benchmarks/learn.md", "live", summarise())
+    write_section("learn-live", summarise())
 
 
 if __name__ == "__main__":

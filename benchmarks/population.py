@@ -98,8 +98,7 @@ def main() -> None:
     ]
     drift = max(abs(one["replayed"] / one["validation"] - 1) for one in results.values())
     write_section(
-        "population.md",
-        "against-random",
+        "population-against-random",
         f"{table(header, rows)}\n\n{options.searches} paired seeds a task, with `budget={options.budget}`. "
         f"Replayed from step 0, each winner's validation loss is within {drift:.2%} of the search's.",
     )

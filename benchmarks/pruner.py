@@ -125,7 +125,7 @@ def main() -> None:
     if options.development:
         print(text)
     else:
-        harness.write_section("bridges.md", "pruner", text)
+        harness.write_section("optuna-pruner", text)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,6 @@ from benchmarks.steering_peers import CACHE, best_rate, final_loss
 from foretune.control import pilot
 from foretune.records.protocols import Setup
 
-PAGE = "benchmarks/steering.md"
 STARTS = (0.1, 1.0, 10.0)
 TIMES = np.linspace(0, 1, 201)  # at which a run's factor is kept
 LABELS = {
@@ -235,15 +234,15 @@ def main() -> None:
     if options.overhead:
         rows = [overhead("digits-mlp-sgd", 24_000), overhead("prose-transformer-adamw", 4000)]
         header = ["Task", "Updates", "Plain run, s", "Added by `ft.steer`, ms", "Share (90% interval)"]
-        harness.write_section(PAGE, "overhead", f"{harness.table(header, rows)}\n\n{harness.machine()}.")
+        harness.write_section("steering-overhead", f"{harness.table(header, rows)}\n\n{harness.machine()}.")
     elif options.split == "dev":
         results = measure(list(tasks.DEV), ["pilot", "linear", "losses"], options.peer_seeds)
-        harness.write_section(PAGE, "development", comparison(results))
+        harness.write_section("steering-development", comparison(results))
     else:
         results = measure(list(tasks.TEST), ["pilot", "linear"], options.seeds)
-        harness.write_section(PAGE, "targets", targets(results))
+        harness.write_section("steering-targets", targets(results))
         results = measure(list(tasks.TEST), list(LABELS)[:-1], options.peer_seeds)
-        harness.write_section(PAGE, "comparison", comparison(results))
+        harness.write_section("steering-comparison", comparison(results))
 
 
 if __name__ == "__main__":

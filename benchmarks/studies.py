@@ -177,7 +177,7 @@ def main() -> None:
         f"A process with 100,000 trials in memory peaks at {megabytes:.0f} MB. "
         f"Measured on {harness.machine()}, with Optuna {optuna.__version__}."
     )
-    harness.write_section("store.md", "costs", text)
+    harness.write_section("store-costs", text)
 
 
 if __name__ == "__main__":

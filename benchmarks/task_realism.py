@@ -72,7 +72,7 @@ def main() -> None:
             [f"`{name}`", f"{human.mean():.1f} ({human.min():.1f})", bar(task), *changes, f"{seconds:.1f}"]
         )
     header = ["Task", "Accuracy (worst seed)", "To beat", "Rate / 10", "Rate x 10", "CPU seconds"]
-    write_section("tasks.md", "realism", f"{table(header, rows)}\n\nOne thread; {machine()}.")
+    write_section("tasks-realism", f"{table(header, rows)}\n\nOne thread; {machine()}.")
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def main() -> None:
     method = (
         f"\n\nCPU time on one thread, {REPEATS} paired repeats; {machine()}, PyTorch {torch.__version__}."
     )
-    write_section("tasks.md", "population", population_table() + method)
+    write_section("tasks-population", population_table() + method)
 
 
 if __name__ == "__main__":

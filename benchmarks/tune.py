@@ -54,7 +54,7 @@ def main() -> None:
         f"value, with one worker, random search and SQLite, less the script's own time; and {MEGABYTES} MB "
         "of standard output in one trial."
     )
-    write_section("tune.md", "tune", f"{table(('', 'Measured'), rows)}\n\n{method}")
+    write_section("tune-overhead", f"{table(('', 'Measured'), rows)}\n\n{method}")
 
 
 if __name__ == "__main__":

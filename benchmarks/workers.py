@@ -139,8 +139,8 @@ def main() -> None:
     where = (
         f"Measured on {harness.machine()}, with Ray {ray.__version__}, at a load of {os.getloadavg()[0]:.0f}."
     )
-    harness.write_section("workers.md", "overhead", f"{overhead}\n\n{where}")
-    harness.write_section("workers.md", "feeding", feeding)
+    harness.write_section("workers-overhead", f"{overhead}\n\n{where}")
+    harness.write_section("workers-feeding", feeding)
 
 
 if __name__ == "__main__":

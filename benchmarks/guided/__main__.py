@@ -18,7 +18,6 @@ from benchmarks.live import peers
 from benchmarks.live.tasks import TEST
 from benchmarks.stopping import replay
 
-PAGE = "benchmarks/guided.md"
 CACHE = harness.WORK / "guided"
 OURS = {"guided, 16": (16, False), "guided, 8, checkpoints": (8, True)}  # the budget, and whether runs save
 COUNTS = {"trials": "Configs tried", "finished": "Runs finished", "used": "Full runs' worth used"}
@@ -85,7 +84,7 @@ def on_live_tasks(options: argparse.Namespace) -> None:
         searches = [results[case] for seed in seeds for case in cases([setting], seed)]
         counts.append([label, *(f"{np.mean([one[key] for one in searches]):.1f}" for key in COUNTS)])
     spent = harness.table(["A search, on average", *COUNTS.values()], counts)
-    harness.write_section(PAGE, "live", f"{comparison(losses)}\n\n{spent}")
+    harness.write_section("guided-live", f"{comparison(losses)}\n\n{spent}")
 
 
 def on_tables(options: argparse.Namespace) -> None:
@@ -128,7 +127,7 @@ def _publish(section: str, text: str, options: argparse.Namespace) -> None:
     if options.development:
         print(text)
     else:
-        harness.write_section(PAGE, section, text)
+        harness.write_section(f"guided-{section}", text)
 
 
 def main() -> None:

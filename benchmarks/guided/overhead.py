@@ -47,7 +47,7 @@ def main() -> None:
     torch.set_num_threads(1)
     header = ["Search", "Reports a run", "Trials", "Full runs' worth", "ms a trial", "Overhead"]
     table = harness.table(header, [measure(*case) for case in CASES])
-    harness.write_section("benchmarks/guided.md", "overhead", f"{table}\n\n{harness.machine()}; one thread.")
+    harness.write_section("guided-overhead", f"{table}\n\n{harness.machine()}; one thread.")
 
 
 if __name__ == "__main__":

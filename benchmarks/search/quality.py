@@ -13,7 +13,6 @@ from benchmarks.search.runs import TRIALS, trace
 from benchmarks.search.tuners import PEERS
 
 OURS = ("auto", "gp", "tpe", "cmaes", "pso", "nelder-mead", "sobol")
-PAGE = "benchmarks/search.md"
 
 
 def collect(tuners: tuple, names: list[str], seeds: int, cache: Path, jobs: int) -> dict[str, np.ndarray]:
@@ -136,7 +135,7 @@ def main() -> None:
         if options.development:
             print(text)
         else:
-            write_section(PAGE, section, text)
+            write_section(f"search-{section}", text)
 
 
 if __name__ == "__main__":

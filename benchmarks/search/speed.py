@@ -89,7 +89,7 @@ def main() -> None:
         if not peers:
             rows.append([*start, "", "", "", ""])
     header = ["Sampler", "After trials", "ms a trial", "Peer", "Peer's ms", "As fast", "Target"]
-    write_section("benchmarks/search.md", "speed", f"{table(header, rows)}\n\n{machine()}; one thread.")
+    write_section("search-speed", f"{table(header, rows)}\n\n{machine()}; one thread.")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def main() -> None:
         gaps.append(f"{mean:+.2f}{unit} for {name} (90% interval {low:+.2f} to {high:+.2f})")
     text = harness.table(header, rows)
     text += "\n\nAt 512 runs, the default layout's error minus the better paper row's: "
-    harness.write_section("benchmarks/series.md", "held-out", f"{text}{', and '.join(gaps)}.")
+    harness.write_section("series-held-out", f"{text}{', and '.join(gaps)}.")
 
 
 if __name__ == "__main__":

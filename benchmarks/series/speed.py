@@ -60,7 +60,7 @@ def main() -> None:
         f"Sampling 50,000 curves takes {bulk:.1f} s. "
         f"Peak memory over all of this: {peak:,.0f} MB.\n\nMachine: {harness.machine()}, one thread."
     )
-    harness.write_section("benchmarks/series.md", "speed", text)
+    harness.write_section("series-speed", text)
 
 
 if __name__ == "__main__":

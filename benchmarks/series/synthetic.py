@@ -95,7 +95,7 @@ def draw(results: dict) -> None:
         tidy(bottom).hist(results[model, 0]["alphas"], np.arange(0, 5.6, 0.25), color=colour, density=True)
         bottom.axhline(1 / (HIGH - LOW), color="black", linewidth=0.8)
         bottom.set(xlabel="estimated alpha")
-    figure.savefig(harness.ROOT / "docs/benchmarks/series-synthetic.png", dpi=80)
+    figure.savefig(harness.IMAGES / "series-synthetic.png", dpi=80)
 
 
 def main() -> None:
@@ -116,7 +116,7 @@ def main() -> None:
         f"Worst of {options.seeds} seeds",
         "Interquartile range of alpha",
     ]
-    harness.write_section("benchmarks/series.md", "synthetic", harness.table(header, rows))
+    harness.write_section("series-synthetic", harness.table(header, rows))
     draw(results)
 
 

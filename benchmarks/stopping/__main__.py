@@ -41,7 +41,7 @@ def main() -> None:
             for name in ("cautious", *OTHERS)
         ]
         text += "\n\n" + harness.table(["Stopper", *COLUMNS], rows)
-    harness.write_section("stopping.md", "held-out" if held_out else "development", text)
+    harness.write_section("stopping-held-out" if held_out else "stopping-development", text)
 
 
 if __name__ == "__main__":
