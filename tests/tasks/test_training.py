@@ -16,7 +16,7 @@ from foretune.tasks.tokens import END, SEPARATOR
 
 @pytest.fixture
 def short_task(tmp_path, sentences, pictures):
-    def load(name, size="small"):
+    def load(name, size="small", steps=3, intervals=1, **options):
         lines = sentences(300)
         if name == "cifar10":
             (tmp_path / "data_batch_1.bin").write_bytes(pictures(40)[2])
@@ -28,7 +28,8 @@ def short_task(tmp_path, sentences, pictures):
             )
         else:
             (tmp_path / "text.txt").write_text("\n".join(lines * (1 if size == "small" else 4)))
-        return load_task(name, size, None if name == "mnist1d" else tmp_path, "cpu", steps=3, intervals=1)
+        data = None if name == "mnist1d" else tmp_path
+        return load_task(name, size, data, "cpu", steps=steps, intervals=intervals, **options)
 
     return load
 
@@ -87,6 +88,64 @@ def test_the_papers_size_trains(short_task, name):
     assert 0 <= training.test(run) <= 1
     before, after = run.curve.series("train_loss")[1]
     assert after != before
+
+
+def decaying_run(task, kind=ft.Run, **options):
+    return kind(task.start, live=list(task.space), steps=task.steps, **options)
+
+
+class StopsHalfWay(ft.Run):
+    @property
+    def should_stop(self):
+        return 2 * self.step >= self.steps
+
+
+@pytest.mark.parametrize("name", ["ptb", "cifar10"])
+def test_a_resumed_run_equals_one_that_was_never_interrupted(short_task, tmp_path, name):
+    task = short_task(name, steps=4, intervals=2)
+    whole, first = decaying_run(task), decaying_run(task, StopsHalfWay, folder=tmp_path / "run")
+    task.train(whole)
+    task.train_resumably(first)
+    assert first.curve.last_step == 2
+    task.train_resumably(second := decaying_run(task, folder=tmp_path / "run"))
+    for metric in task.metrics:
+        assert second.curve.last(metric) == whole.curve.last(metric)
+
+
+@pytest.mark.parametrize("name", ["ptb", "cifar10"])
+def test_a_child_in_a_population_ends_as_its_schedule_does_from_the_start(short_task, tmp_path, name):
+    task = short_task(name, steps=2, intervals=2)
+    sampler = ft.samplers.PBT(population=2, generations=2, survivors=1, fresh=0)
+    study = ft.Study(
+        task.space, minimize="val_loss", steps=2, store=tmp_path / "a.db", sampler=sampler, seed=0
+    )
+    child = study.optimize(task.train_resumably, trials=3).trials[-1]
+    parent = study.trials[child.parent]
+    again = ft.Run(
+        child.config, live=list(task.space), steps=2, schedule=study.schedule_of(child), seed=parent.seed
+    )
+    task.train(again)
+    assert child.curve.last("val_loss") == pytest.approx(again.curve.last("val_loss"), rel=1e-6)
+    assert child.curve.last("val_loss") != pytest.approx(parent.curve.last("val_loss"), rel=1e-6)
+
+
+def test_the_test_curve_has_a_point_a_report_and_leaves_the_run_as_it_is(short_task):
+    task = short_task("cifar10", steps=4, intervals=2)
+    along, once = decaying_run(task), decaying_run(task)
+    accuracies = task.test_curve(along)
+    assert (len(accuracies), accuracies[-1]) == (3, task.test(once))
+    assert along.curve == once.curve
+
+
+def test_bfloat16_changes_the_losses_only_a_little(short_task):
+    losses = []
+    for bfloat16 in (False, True):
+        task = short_task("ptb", bfloat16=bfloat16)
+        task.train(run := decaying_run(task))
+        losses.append(run.curve.last("val_loss"))
+    assert 0 < abs(losses[1] / losses[0] - 1) < 0.02
+    with pytest.raises(ft.errors.UsageError, match="bfloat16"):
+        short_task("mnist1d", bfloat16=True)
 
 
 def test_adafactor_agrees_with_pytorchs():
