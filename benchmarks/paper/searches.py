@@ -21,10 +21,20 @@ from foretune.learning.recipes import request_for
 from foretune.learning.runs import Request, own_trials
 from foretune.tasks import Task
 
-TASKS = ("lm1b", "en-de", "ptb", "cifar10")
-METHODS = ("human", "simple", "ppo", "linear", "pbt", "default")
+TITLES = {"lm1b": "LM1B", "en-de": "English-German", "ptb": "Penn Treebank", "cifar10": "CIFAR-10"}
+METHODS = {
+    "simple": "SimPLe",
+    "ppo": "PPO",
+    "human": '"Human"',
+    "linear": "Tuned linear decay",
+    "pbt": "PBT",
+    "default": "Default recipe",
+}
 EVALUATION_RUNS = 4
 SMALL_RUNS, PAPER_RUNS = 64, 11_520
+
+Results = dict[tuple[str, str], dict[str, Any]]
+"""By task and method: the compute `used` in full runs, and what `evaluate` gave for each of the `runs`."""
 
 
 @dataclass(frozen=True)
@@ -45,20 +55,25 @@ class Scale:
         )
 
     @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
+    @property
     def home(self) -> Path:
-        precision = "bfloat16" if self.bfloat16 else "float32"
-        return self.folder / f"{self.size}-{self.runs}-{precision}-{self.seed}"
+        return self.folder / f"{self.size}-{self.runs}-{self.precision}-{self.seed}"
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "results.jsonl"
 
     def store(self, name: str, method: str) -> Path:
         return self.home / f"{name}-{method}.db"
 
 
-def results(scale: Scale, cases: list[tuple[str, str]], jobs: int = 1) -> dict[tuple, dict[str, Any]]:
+def results(scale: Scale, cases: list[tuple[str, str]], jobs: int = 1) -> Results:
     """`search_and_evaluate` for each (task, method). PPO takes its first runs from SimPLe, so it waits."""
     scale.home.mkdir(parents=True, exist_ok=True)
-    run = partial(
-        run_cached, partial(search_and_evaluate, scale), cache=scale.home / "results.jsonl", jobs=jobs
-    )
+    run = partial(run_cached, partial(search_and_evaluate, scale), cache=scale.cache, jobs=jobs)
     run(dict.fromkeys((name, "simple" if method == "ppo" else method) for name, method in cases))
     return run(cases)
 

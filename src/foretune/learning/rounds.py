@@ -18,11 +18,11 @@ from foretune.learning.runs import RealRuns, Request
 from foretune.records.curve import Floats
 from foretune.records.trial import Config, Objective, State, Trial
 
-_SIMULATED_RUNS = 128
+SIMULATED_RUNS = 128
 _REAL = ppo.Settings()
 # Twins remove most of the noise from simulated returns, so these need no bias from the value head and less
 # of a brake. And a simulated batch costs less than an update does.
-_PRACTICE = ppo.Settings(rate=3e-3, clip=0.2, trace=1.0, entropy_weight=0.02, updates=3)
+PRACTICE = ppo.Settings(rate=3e-3, clip=0.2, trace=1.0, entropy_weight=0.02, updates=3)
 _FEWEST_TO_CALIBRATE = 4
 _RUNS_A_SEED = 6  # with enough runs, several seeds keep the forecaster from learning one by heart
 _EXPLORATION = 2.0  # the size of smooth noise, in spreads
@@ -166,15 +166,15 @@ class Learner:
             policy = replace(policy, anchor=policy.anchor if anchor is None else anchor)
         if not self._paper or stage == "round 1":
             policy = with_network(policy, forecaster.encoder)
-        trainer, progress = Trainer(policy, _PRACTICE), partial(self.runs.progress, f"{stage}: policy")
+        trainer, progress = Trainer(policy, PRACTICE), partial(self.runs.progress, f"{stage}: policy")
         log = trainer.practise(
-            forecaster, self._rewards(), batches=batches, runs=_SIMULATED_RUNS, seed=seed, progress=progress
+            forecaster, self._rewards(), batches=batches, runs=SIMULATED_RUNS, seed=seed, progress=progress
         )
         # With no runs of its own behind it, a policy keeps to its likeliest actions, which the search tried.
         self.policy = trainer.policy(EVALUATION_TEMPERATURE if new or self._paper else 0)
         # The paper's next real batch samples at temperature 1, and is to be compared with this.
         judged = trainer.policy(1.0) if self._paper else self.policy
-        finals = simulate(judged, forecaster, 4 * _SIMULATED_RUNS, seed).observed[:, -1, 0]
+        finals = simulate(judged, forecaster, 4 * SIMULATED_RUNS, seed).observed[:, -1, 0]
         median = median_final(finals, policy.objective)
         return {
             "ppo": asdict(log[-1]),

@@ -1,17 +1,15 @@
-"""The paper's synthetic experiment: do sampled curves keep the spread of the curves that were fitted?
+"""Figures 3 and 4: do sampled curves keep the spread of the synthetic curves that were fitted?"""
 
-python -m benchmarks.series.synthetic
-"""
-
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from scipy import stats
 from torch import nn
 
-from benchmarks import harness
-from benchmarks.series.options import parse_options
+from benchmarks.harness import table
 from foretune.forecasting.fitting import Training, train
 from foretune.forecasting.series import SeriesForecaster
 from foretune.forecasting.transformer import Transformer
@@ -26,6 +24,22 @@ MODELS = {
     "paper": "Digits, paper's layout",
     "l2": "L2 Transformer",
 }
+DIGITS = ("interval", "paper")
+SEEDS = 3
+FURTHEST = 0.1  # the KS distance that still counts as the same distribution
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """What `run` gave for each of `MODELS`, seed by seed."""
+
+    results: dict[str, list[dict]]
+
+    def distances(self, model: str) -> np.ndarray:
+        return np.array([result["distance"] for result in self.results[model]])
+
+    def spreads(self, model: str) -> np.ndarray:
+        return np.array([stats.iqr(result["alphas"], nan_policy="omit") for result in self.results[model]])
 
 
 def curves(count: int, generator: np.random.Generator) -> np.ndarray:
@@ -69,7 +83,7 @@ def sample_l2(data: np.ndarray, seed: int) -> np.ndarray:
     return paths.numpy() * spread + centre
 
 
-def run(model: str, seed: int, device: str = "cpu") -> dict:
+def run(model: str, seed: int, device: str) -> dict:
     torch.set_num_threads(1)
     generator = np.random.default_rng(seed)
     data = curves(FITTED, generator)
@@ -86,39 +100,27 @@ def run(model: str, seed: int, device: str = "cpu") -> dict:
     return {"distance": distance(paths), "alphas": alphas.tolist(), "shown": paths[:SHOWN].tolist()}
 
 
-def draw(results: dict) -> None:
-    figure = new_figure(9, 3.8)
-    panels = figure.subplots(2, len(MODELS), sharey="row")
-    for (model, title), colour, top, bottom in zip(MODELS.items(), COLOURS, *panels, strict=False):
-        tidy(top).plot(INDEX, np.transpose(results[model, 0]["shown"]), color=colour, linewidth=0.5)
-        top.set(xlabel="i", title=title)
-        tidy(bottom).hist(results[model, 0]["alphas"], np.arange(0, 5.6, 0.25), color=colour, density=True)
-        bottom.axhline(1 / (HIGH - LOW), color="black", linewidth=0.8)
-        bottom.set(xlabel="estimated alpha")
-    figure.savefig(harness.IMAGES / "series-synthetic.png", dpi=80)
-
-
-def main() -> None:
-    options = parse_options(__doc__)
-    seeds = range(options.seeds)
-    cases = [(model, seed) for model in MODELS for seed in seeds]
-    results = harness.run_cached(
-        partial(run, device=options.device), cases, harness.WORK / "series/synthetic.jsonl", options.jobs
-    )
+def synthetic_table(sampled: Sampled) -> str:
+    header = ["Curves from", "KS distance, mean", f"Worst of {SEEDS} seeds", "Interquartile range of alpha"]
     rows = []
     for model, title in MODELS.items():
-        distances = [results[model, seed]["distance"] for seed in seeds]
-        spread = np.mean([stats.iqr(results[model, seed]["alphas"], nan_policy="omit") for seed in seeds])
-        rows.append([title, f"{np.mean(distances):.3f}", f"{max(distances):.3f}", f"{spread:.2f}"])
-    header = [
-        "Curves from",
-        "KS distance, mean",
-        f"Worst of {options.seeds} seeds",
-        "Interquartile range of alpha",
-    ]
-    harness.write_section("series-synthetic", harness.table(header, rows))
-    draw(results)
+        distances, spread = sampled.distances(model), sampled.spreads(model).mean()
+        rows.append([title, f"{distances.mean():.3f}", f"{distances.max():.3f}", f"{spread:.2f}"])
+    return table(header, rows)
 
 
-if __name__ == "__main__":
-    main()
+def synthetic_figure(sampled: Sampled, models: Sequence[str]) -> Figure:
+    """The first seed's curves and estimates of alpha, beside those of the formula."""
+    models = ("truth", *models)
+    figure = new_figure(3 * len(models), 4.2)
+    panels = figure.subplots(2, len(models), sharey="row")
+    for model, top, bottom in zip(models, *panels, strict=True):
+        result, colour = sampled.results[model][0], COLOURS[list(MODELS).index(model)]
+        tidy(top).plot(INDEX, np.transpose(result["shown"]), color=colour, linewidth=0.5)
+        top.set(xlabel="i", title=MODELS[model])
+        tidy(bottom).hist(result["alphas"], np.arange(0, 5.6, 0.25), color=colour, density=True)
+        bottom.hlines(1 / (HIGH - LOW), LOW, HIGH, color="black", linewidth=0.8)
+        bottom.set(xlabel="estimated alpha")
+    panels[0, 0].set_ylabel("x")
+    panels[1, 0].set_ylabel("density")
+    return figure
