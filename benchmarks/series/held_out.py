@@ -3,6 +3,7 @@
 python -m benchmarks.series.held_out
 """
 
+import argparse
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,6 @@ from scipy import stats
 
 from benchmarks import harness
 from benchmarks.series.corpus import load_corpus
-from benchmarks.series.options import parse_options
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 
 SEEN, CALIBRATION, TESTED, SAMPLES = 6, 208, 320, 100  # 6 points are steps 0 to 200, of 800
@@ -64,7 +64,11 @@ def _span(values: list[float], form: str) -> str:
 
 
 def main() -> None:
-    options = parse_options(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", default="cpu", help="where the models are fitted and sampled")
+    options = parser.parse_args()
     seeds = range(options.seeds)
     tested = [parts(seed)[2].values for seed in seeds]
     cases = [(*model, seed) for model in MODELS.values() for seed in seeds]
