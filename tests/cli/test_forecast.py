@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import foretune as ft
 from foretune.cli.app import app
 from foretune.cli.forecast_report import answer, as_parts
+from foretune.errors import UsageError
 
 EXAMPLE = Path(__file__).parents[2] / "examples/half_a_run.csv"
 
@@ -24,6 +25,20 @@ def test_inspect_lists_what_was_read():
     (run,) = json.loads(command("inspect", EXAMPLE, "--json"))["runs"]
     assert (run["horizon"], run["controls"], run["metrics"]["val_loss"]["points"]) == (800, {"lr": "lr"}, 26)
     assert "val_accuracy" in command("inspect", EXAMPLE)
+
+
+def test_the_shipped_example_is_the_one_in_the_docs():
+    assert command("forecast", "--example", "--json") == command("forecast", EXAMPLE, "--json")
+
+
+@pytest.mark.parametrize("arguments", [[], [EXAMPLE, "--example"]])
+def test_a_forecast_needs_a_log_or_the_example(arguments):
+    with pytest.raises(UsageError, match="either the path of a log, or --example"):
+        command("forecast", *arguments)
+
+
+def test_the_version_is_printed():
+    assert command("--version") == f"foretune {ft.__version__}\n"
 
 
 def test_the_command_agrees_with_the_library(tmp_path):

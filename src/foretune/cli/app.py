@@ -1,9 +1,11 @@
 """The list of commands, and the exit path that turns a user's mistake into one line."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from foretune import __version__
 from foretune.cli.demo import demo
 from foretune.cli.export import export
 from foretune.cli.fine_tune import fine_tune, pool
@@ -31,8 +33,18 @@ app.command()(show)
 app.command()(export)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"foretune {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _commands() -> None:
+def _commands(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """With a callback, Typer keeps the commands under their names however few they are."""
 
 

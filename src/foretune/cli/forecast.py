@@ -20,9 +20,16 @@ if TYPE_CHECKING:
     from foretune.logs import Log
     from foretune.records.protocols import Schedule
 
+EXAMPLE = Path(__file__).with_name("half_a_run.csv")
+
 
 def forecast(
-    log: Annotated[Path, typer.Argument(help="A log file, or a run's folder.")],
+    log: Annotated[
+        Path | None, typer.Argument(help="A log file, a program's saved output, or a run's folder.")
+    ] = None,
+    example: Annotated[
+        bool, typer.Option("--example", help="Forecast a half-finished run that comes with foretune.")
+    ] = False,
     metric: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="By default the validation loss. Repeat it for several."),
@@ -68,6 +75,10 @@ def forecast(
 
     Example: foretune forecast out/trainer_state.json --metric eval_loss --until 50000 --target 1.9
     """
+    if example == (log is not None):
+        raise UsageError("give either the path of a log, or --example for one that comes with foretune")
+    path = log or EXAMPLE
+
     from foretune.cli import forecast_report as report
     from foretune.cli.fine_tune import load_forecaster, read_curves
     from foretune.forecasting.answers import future as answers
@@ -107,10 +118,10 @@ def forecast(
         return any(result["diverged_at"] is not None for result in results)
 
     if follow:
-        _follow(log, lambda: open_log(log, run), tell, until, every)
+        _follow(path, lambda: open_log(path, run), tell, until, every)
     else:
         with _no_collection():
-            tell(open_log(log, run))
+            tell(open_log(path, run))
 
 
 @contextmanager
