@@ -169,7 +169,8 @@ def _search(tuning: "Tuning", json: bool) -> None:
             print("foretune: interrupted; the same command goes on from here", file=sys.stderr)
             raise typer.Exit(130)
         if study.best is None and study.trials:
-            raise UsageError(f"no trial is complete and within the limits; their output is in {study.folder}")
+            within = " and within the limits" if study.ledger.settings["limits"] else ""
+            raise UsageError(f"no trial is complete{within}; their output is in {study.folder}")
 
 
 @contextmanager

@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from foretune.cli.output import printable
 from foretune.records.trial import State, Trial
+from foretune.study.news import outcome_line, short
 from foretune.tuning.secrets import hide
 
 if TYPE_CHECKING:
@@ -84,17 +85,8 @@ class Progress(logging.Handler):
 
     def ended(self, trial: Trial) -> None:
         self._best = self._ledger.best
-        is_best = self._best is not None and self._best.number == trial.number
-        if self._is_live and trial.state is not State.FAILED:
-            return
-        results = zip(self._ledger.objectives, trial.values, strict=False)
-        parts = [
-            " ".join(f"{objective.name}={_short(value)}" for objective, value in results),
-            " ".join(f"{name}={_short(value)}" for name, value in trial.config.items()),
-            f"{trial.seconds or 0:.1f} s",
-            "the best so far" if is_best else trial.reason,
-        ]
-        self._say(f"trial {trial.number} {trial.state.value}: {', '.join(filter(None, parts))}")
+        if not self._is_live or trial.state is State.FAILED:
+            self._say(outcome_line(trial, self._ledger.objectives, self._best))
 
     def _table(self) -> "Group":
         """Drawn by another thread, so it only reads."""
@@ -116,10 +108,10 @@ class Progress(logging.Handler):
             values = trial.values or [trial.curve.last(name) for name in names]
             cells = [trial.number, "best" if is_best else trial.state.value, trial.curve.last_step or None]
             cells += [*values, None if trial.state is State.COMPLETE else trial.forecast]
-            cells += [" ".join(f"{name}={_short(value)}" for name, value in trial.config.items())]
+            cells += [" ".join(f"{name}={short(value)}" for name, value in trial.config.items())]
             table.add_row(
                 *(
-                    Text("" if cell is None else printable(hide(_short(cell), self._secrets)))
+                    Text("" if cell is None else printable(hide(short(cell), self._secrets)))
                     for cell in cells
                 ),
                 style="bold green" if is_best else _COLOURS.get(trial.state, "dim"),
@@ -133,7 +125,3 @@ class Progress(logging.Handler):
         minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
         planned = f" of {self._request.trials}" if self._request.trials and not self._request.more else ""
         return f"{len(trials)}{planned} trials: {states}; {minutes // 60}:{minutes % 60:02}:{seconds:02}"
-
-
-def _short(value: Any) -> str:
-    return f"{value:.5g}" if isinstance(value, float) else str(value)

@@ -15,6 +15,7 @@ from foretune.run import Run
 from foretune.space import Parameter, Space
 from foretune.space.levels import Control
 from foretune.study.dispatch import log
+from foretune.study.news import announce
 from foretune.study.places import Store
 from foretune.study.settings import whole
 from foretune.study.study import Study
@@ -94,7 +95,7 @@ def learn(
         "job": job,
     }
     _pin(study, settings | {"start": first, "space": space.to_json()})
-    real = RealRuns(study, train, population, workers, progress or RealRuns.progress)
+    real = RealRuns(study, train, population, workers, progress or _announce_runs)
     with study.keeping_workers():
         if paper:
             return paper_recipe(real, runs, method, first)
@@ -105,6 +106,11 @@ def learn(
         return default_recipe(
             real, runs, method, [source_of(others, [objective], steps, objective), *sources]
         )
+
+
+def _announce_runs(stage: str, done: int, total: int) -> None:
+    if done == total or (done and ":" not in stage):  # a stage such as "round 1: policy" counts quick updates
+        announce(f"{stage}: {done} of {total}")
 
 
 def _pin(study: Study, settings: Mapping[str, Any]) -> None:

@@ -18,6 +18,7 @@ from foretune.study.attempt import Attempt
 from foretune.study.backlog import Backlog
 from foretune.study.complaints import SearchError, first_complaint
 from foretune.study.dispatch import Dispatcher, log
+from foretune.study.news import announce, failure_line, outcome_line
 from foretune.study.outcome import Ending, NoResultError, NotReportedError
 from foretune.study.pools import Pools
 from foretune.study.settings import whole
@@ -187,6 +188,8 @@ class Loop:
         del self._open[attempt.number], self._unwritten[attempt.number]
         if self._callback is not None:
             self._callback(trial)
+        elif self._work.steps and trial.state is not State.FAILED:
+            announce(outcome_line(trial, self._work.objectives, dispatcher.ledger.best))
         if trial.state is State.FAILED:
             self._note_failure(trial, ending.misuse)
             return
@@ -205,7 +208,7 @@ class Loop:
                     f"the first {self._failures} trials all failed, the last with: {trial.reason}; "
                     "mend the function and call again"
                 ) from cause
-        log.warning(f"trial {trial.number} failed: {trial.reason}")
+        log.warning(failure_line(trial))
 
     def _bury(self, attempt: Attempt, cause: str) -> None:
         trial = self._dispatcher.interrupt(attempt, f"its worker {cause}", died=True)
