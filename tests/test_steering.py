@@ -163,3 +163,10 @@ def test_the_aim_is_val_loss_else_train_loss_and_divergence_asks_to_stop(caplog)
 def test_mistakes_are_named(options, message):
     with pytest.raises(ft.UsageError, match=message):
         ft.steer(**{"optimizer": parts()[0], "steps": STEPS} | options)
+
+
+@pytest.mark.parametrize(("steps", "warnings"), [(6, 1), (55, 0), (STEPS, 0)])
+def test_steps_that_count_epochs_are_pointed_out_once(steps, warnings, caplog):
+    optimizer, _ = parts()
+    train(ft.steer(optimizer, steps=steps, adapt=False), optimizer)
+    assert caplog.text.count(f"past steps={steps}") == warnings

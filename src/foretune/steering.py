@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from foretune.control.policy import Policy
 
+_OVERDUE = 1.2  # times `steps`: more than a miscounted last batch or epoch explains
 _log = logging.getLogger("foretune")
 
 
@@ -109,7 +110,7 @@ class SteeredRun(Run):
 
     def __init__(self, start: Mapping[str, float], objective: Objective | None, **options: Any) -> None:
         super().__init__(start, live=list(start), **options)
-        self._objective, self._warned = objective, False
+        self._objective, self._warned, self._is_overdue = objective, False, False
         self._watch = Divergence(self.objective, self.steps)
 
     @property
@@ -125,6 +126,7 @@ class SteeredRun(Run):
         return self.schedule.decisions if isinstance(self.schedule, Flight) else []
 
     def _judge(self, metrics: dict[str, float]) -> str | None:
+        self._warn_if_overdue()
         objective = self.objective
         name = objective.name
         if name in metrics:
@@ -137,6 +139,14 @@ class SteeredRun(Run):
             self._warned = True
             _log.warning("%r was never reported; seen: %s", name, ", ".join(self.curve.metric_names))
         return None
+
+    def _warn_if_overdue(self) -> None:
+        if self.steps and self.step > _OVERDUE * self.steps and not self._is_overdue:
+            self._is_overdue = True
+            _log.warning(
+                f"the run is at update {self.step}, past steps={self.steps}, so its schedule is over and the "
+                "last rate holds: make steps= the number of optimiser updates, as in epochs * len(loader)"
+            )
 
     def state(self) -> dict[str, Any]:
         # Only a learned policy needs the curve to go on in the same way: the pilot keeps a digest of its own.
