@@ -1,7 +1,7 @@
 """The curve: the metrics measured along a run, and the controls that were in force between them."""
 
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from foretune.errors import UnknownNameError, UsageError
 
 Floats = NDArray[np.float64]
+_Cells = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,12 @@ class _Column:
         cells = np.ma.masked_array(np.full(length, np.nan), mask=True)
         cells[np.asarray(self.rows)] = self.values
         return cells
+
+
+def _growing(columns: dict[str, _Column], name: str) -> _Column:
+    column = columns.get(name) or _Column()
+    columns[name] = column if type(column.values) is array else column.growable()
+    return columns[name]
 
 
 def _cells(name: str, cells: Any) -> tuple[Floats, NDArray[np.bool_]]:
@@ -110,12 +117,30 @@ class Curve:
         for columns, cells in ((self._metrics, metrics), (self._controls, controls or {})):
             for name, value in cells.items():
                 column = columns.get(name)
-                if column is None:
-                    column = columns[name] = _Column()
-                elif type(column.values) is not array:
-                    column = columns[name] = column.growable()
+                if column is None or type(column.values) is not array:
+                    column = _growing(columns, name)
                 column.values.append(value)
                 column.rows.append(row)
+
+    def extend(self, steps: Sequence[float], metrics: _Cells, controls: _Cells, skip: int = 0) -> None:
+        """Add points that are in order, but for the first `skip`, from columns with None for no value."""
+        first, added = len(self._steps), array("d", steps[skip:])
+        if first and added and added[0] < self._steps[-1]:
+            raise UsageError(f"steps must not decrease, but {added[0]:g} follows {self._steps[-1]:g}")
+        every_row, parts = array("q", range(first, first + len(added))), []
+        for columns, named in ((self._metrics, metrics), (self._controls, controls)):
+            for name, cells in named.items():
+                try:
+                    rows, values = every_row, array("d", cells[skip:])
+                except TypeError:  # some are None
+                    rows = array("q", (row for row in every_row if cells[skip + row - first] is not None))
+                    values = array("d", (cell for cell in cells[skip:] if cell is not None))
+                if rows:
+                    parts.append((_growing(columns, name), rows, values))
+        self._steps.extend(added)
+        for column, rows, values in parts:
+            column.values.extend(values)
+            column.rows.extend(rows)
 
     @property
     def steps(self) -> NDArray[Any]:

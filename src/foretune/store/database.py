@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar, cast
 import sqlalchemy as sql
 
 from foretune.store.addresses import OvertakenError, StoreError, masked, server_url
-from foretune.store.hosts import Mark
+from foretune.store.hosts import Mark, check_hosts
 from foretune.store.tables import FORMAT, JOURNAL, POSITION_BITS, STUDIES, TABLES, VERSION
 
 Result = TypeVar("Result")
@@ -43,9 +43,13 @@ _READ = (
 
 
 class Database:
-    """An open store. Opening only reads, unless the store is new."""
+    """An open store. Opening only reads, unless the store is new.
 
-    def __init__(self, location: str, *, create: bool) -> None:
+    A `glance` is for a moment's reading: it cannot write, leaves no file beside the store, and trusts the
+    rows' checksums in place of a check of the whole file.
+    """
+
+    def __init__(self, location: str, *, create: bool, glance: bool = False) -> None:
         self.local = "://" not in location
         self._syncing: bool | None = None
         self._closed = False
@@ -53,7 +57,7 @@ class Database:
         self._row: dict[str, Any] | None = None  # what the transaction in progress appends
         self._lost_since: float | None = None
         self._version = FORMAT
-        url = _file_url(Path(location), create) if self.local else server_url(location)
+        url = _file_url(Path(location), create, glance) if self.local else server_url(location)
         self.label = location if self.local else str(url.set(drivername="postgresql", query={}))  # masked
         defaults = {name: value for name, value in _POSTGRESQL_DEFAULTS.items() if name not in url.query}
         options = _SQLITE_OPTIONS if self.local else _POSTGRESQL_OPTIONS | defaults
@@ -62,12 +66,18 @@ class Database:
         self._engine, self._driver_error = engine, engine.dialect.loaded_dbapi.Error
         # What every trial runs is compiled once and given straight to the driver, which halves its cost.
         self._append, self._read = (str(one.compile(engine)) for one in (JOURNAL.insert(), _READ))
-        self._held: list[Callable[[], Any]] = [Mark(Path(location)).remove] if self.local else []
+        self._held: list[Callable[[], Any]] = []
+        if self.local and glance:
+            check_hosts(Path(location))
+        elif self.local:
+            self._held.append(Mark(Path(location)).remove)
         self._finalize = weakref.finalize(self, _release, self._held, os.getpid())
         try:
             with self._explained():
                 self._connect()
                 self._open(create)
+                if self.local and not glance:
+                    self._check_file()
         except BaseException:
             self.close()
             raise
@@ -134,7 +144,9 @@ class Database:
                 "upgrade foretune"
             )
         self._version = version
-        if self.local and (verdict := self._connection.scalar(sql.text("PRAGMA integrity_check(1)"))) != "ok":
+
+    def _check_file(self) -> None:
+        if (verdict := self._connection.scalar(sql.text("PRAGMA integrity_check(1)"))) != "ok":
             raise self.damaged(str(verdict))
 
     def _table_names(self) -> list[str]:
@@ -291,7 +303,7 @@ def _release(held: list[Callable[[], Any]], opener: int) -> None:
         held.pop()()
 
 
-def _file_url(path: Path, create: bool) -> sql.URL:
+def _file_url(path: Path, create: bool, glance: bool) -> sql.URL:
     if path.is_dir():
         raise StoreError(f"{path} is a folder, and a store is a file; name one, such as {path / 'runs.db'}")
     if not path.exists():
@@ -303,8 +315,11 @@ def _file_url(path: Path, create: bool) -> sql.URL:
             raise StoreError(f"cannot make the folder of {path}: {error.strerror}; name another") from None
     elif path.stat().st_size == 1:  # SQLite takes a file of one byte for an empty one, and overwrites it
         raise StoreError(f"{path} is not a foretune store; name another file")
-    elif not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists():
-        # Even to read, SQLite makes files beside the store, unless it is told that nothing changes.
+    elif glance or not os.access(path.parent, os.W_OK):
         uri = path.absolute().as_uri()
-        return sql.URL.create("sqlite", database=uri, query={"uri": "true", "immutable": "1"})
+        if not Path(f"{path.resolve()}-wal").exists():
+            # Even to read, SQLite makes files beside the store, unless it is told that nothing changes.
+            return sql.URL.create("sqlite", database=uri, query={"uri": "true", "immutable": "1"})
+        if glance:
+            return sql.URL.create("sqlite", database=uri, query={"uri": "true", "mode": "ro"})
     return sql.URL.create("sqlite", database=str(path.absolute()))

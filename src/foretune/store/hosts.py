@@ -18,22 +18,44 @@ _TOUCH_SECONDS = 10
 _STALE_SECONDS = 60
 
 
+def check_hosts(path: Path, own: Path | None = None) -> None:
+    """Refuse a store that another machine uses. A caller with its `own` mark also clears the lapsed ones."""
+    times = {}
+    for file in _folder_of(path).glob("*,*"):
+        with contextlib.suppress(FileNotFoundError):
+            times[file] = file.stat().st_mtime
+    # Both times come from the file server's clock, so the machines' clocks need not agree.
+    now = (own and times.get(own)) or time.time()
+    for file, touched in times.items():
+        if now - touched > _STALE_SECONDS:
+            if own is not None:
+                with contextlib.suppress(OSError):
+                    file.unlink()
+        elif (host := unquote(file.name.rpartition(",")[0])) != socket.gethostname():
+            raise StoreError(
+                f"{path} is in use on the machine {host}, and SQLite is not safe across machines; "
+                "to share a study, keep it in PostgreSQL (store='postgresql://...'), or else wait until "
+                "that program has ended (a minute longer, if it was killed)"
+            )
+
+
+def _folder_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}-hosts")
+
+
 class Mark:
     """Says that this machine uses the store at `path`, until `remove` or the end of this process."""
 
     def __init__(self, path: Path) -> None:
-        self._host = socket.gethostname()
-        self._folder = Path(f"{path.resolve()}-hosts")
-        self._file = self._folder / f"{quote(self._host, safe='')},{os.urandom(6).hex()}"
+        self._folder = _folder_of(path)
+        self._file = self._folder / f"{quote(socket.gethostname(), safe='')},{os.urandom(6).hex()}"
         self._removed = threading.Event()
         self._touch()
-        if other := self._other_host():
+        try:
+            check_hosts(path, self._file)
+        except StoreError:
             self.remove()
-            raise StoreError(
-                f"{path} is in use on the machine {other}, and SQLite is not safe across machines; "
-                "to share a study, keep it in PostgreSQL (store='postgresql://...'), or else wait until "
-                "that program has ended (a minute longer, if it was killed)"
-            )
+            raise
         threading.Thread(target=self._keep_fresh, name="foretune-mark", daemon=True).start()
 
     def _touch(self) -> None:
@@ -46,21 +68,6 @@ class Mark:
                     self._folder.chmod(self._folder.parent.stat().st_mode)  # for all who may use the store
                 self._file.touch()
                 return
-
-    def _other_host(self) -> str | None:
-        times = {}
-        for file in self._folder.glob("*,*"):
-            with contextlib.suppress(FileNotFoundError):
-                times[file] = file.stat().st_mtime
-        # Both times come from the file server's clock, so the machines' clocks need not agree.
-        now = times.get(self._file) or time.time()
-        for file, touched in times.items():
-            if now - touched > _STALE_SECONDS:
-                with contextlib.suppress(OSError):
-                    file.unlink()
-            elif (host := unquote(file.name.rpartition(",")[0])) != self._host:
-                return host
-        return None
 
     def _keep_fresh(self) -> None:
         while not self._removed.wait(_TOUCH_SECONDS):

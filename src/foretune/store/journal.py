@@ -6,7 +6,7 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from foretune.store.owners import HEARTBEAT_SECONDS, this_process
 
 _BATCH_SECONDS = 0.2
 _DEFAULT_NAME = "default"
+_PARSED_ROWS = 256
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _Report = tuple[int, int, float, Mapping[str, float], Mapping[str, float]]
@@ -50,13 +51,10 @@ class Journal:
 
     def _find(self, name: str | None, create: bool) -> tuple[str, int]:
         studies = self.database.studies()
-        if name is None:
-            name = next(iter(studies)) if len(studies) == 1 and not create else _DEFAULT_NAME
-        if name not in studies and not create:
-            found = ", ".join(map(repr, studies)) or "none"
-            raise UnknownNameError(
-                f"{self.database.label} has no study {name!r}; name one of its own: {found}"
-            )
+        if not create:
+            name = existing_name(studies, name, self.database.label)
+        elif name is None:
+            name = _DEFAULT_NAME
         return name, studies.get(name) or self.database.add_study(name)
 
     def read(self) -> None:
@@ -65,9 +63,8 @@ class Journal:
                 return  # a closed study still shows what it had
             if not (rows := self.database.read(self.study, self._position)):
                 return
-            # One parse of all rows is faster than one of each, and shares the names between them.
-            for row, events in zip(rows, json.loads(f"[{','.join(rows)}]"), strict=True):
-                self.news.extend(unpack(events) if '"$' in row else events)
+            for events in decoded(rows):
+                self.news.extend(events)
                 self._position += 1
 
     @contextmanager
@@ -160,6 +157,24 @@ class Journal:
                     with self.transaction(sync=False) as events:
                         events.append({"kind": "alive", "owner": this_process(), "time": time.time()})
                     beat = time.monotonic()
+
+
+def existing_name(studies: Collection[str], name: str | None, label: str) -> str:
+    """The name that was asked for, or else that of the only study, or the default."""
+    if name is None:
+        name = next(iter(studies)) if len(studies) == 1 else _DEFAULT_NAME
+    if name not in studies:
+        found = ", ".join(map(repr, studies)) or "none"
+        raise UnknownNameError(f"{label} has no study {name!r}; name one of its own: {found}")
+    return name
+
+
+def decoded(rows: Sequence[str]) -> Iterator[list[Event]]:
+    """The events of each row. One parse of many rows is faster than one of each, and shares the names."""
+    for start in range(0, len(rows), _PARSED_ROWS):
+        some = rows[start : start + _PARSED_ROWS]
+        for row, events in zip(some, json.loads(f"[{','.join(some)}]"), strict=True):
+            yield unpack(events) if '"$' in row else events
 
 
 def _points(reports: list[_Report]) -> Iterator[Event]:

@@ -222,13 +222,7 @@ class Ledger:
         if self.owners.get(event["trial"]) != event["owner"]:
             return  # from a process that was taken for dead
         curve = self.trials[event["trial"]].curve
-        metrics, controls = event["metrics"].items(), event["controls"].items()
-        for index in range(max(len(curve) - event["row"], 0), len(event["steps"])):
-            curve.append(
-                event["steps"][index],
-                {name: cells[index] for name, cells in metrics if cells[index] is not None},
-                {name: cells[index] for name, cells in controls if cells[index] is not None},
-            )
+        curve.extend(event["steps"], event["metrics"], event["controls"], max(len(curve) - event["row"], 0))
 
     def _end(self, event: Event) -> None:
         number, state = event["trial"], _STATES[event["state"]]
