@@ -9,6 +9,7 @@ import numpy as np
 from foretune.errors import UnknownNameError, UsageError
 from foretune.logs.names import CONTROLS, anonymous, by_interest
 from foretune.logs.reading import listed
+from foretune.logs.spreadsheet import as_csv
 from foretune.records.curve import Curve
 
 VERSION = "foretune-pool/1"
@@ -53,7 +54,7 @@ def write_pool(curves: Iterable[Curve], path: str | PathLike[str], keep: Collect
         )
     pool = pl.concat(tables, how="diagonal")
     if path.suffix.lower() == ".csv":
-        pool.write_csv(path)
+        path.write_text(as_csv(pool), encoding="utf-8", newline="")
     else:
         pool.write_parquet(path)
     return len(tables)

@@ -1,10 +1,9 @@
 """The ways in: one run or every run, from a file or a folder."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from foretune.logs.runs import Log, narrow, runs_side_by_side
 from foretune.records.curve import Curve
 
 if TYPE_CHECKING:
-    from foretune.logs.sheet import Sheet
+    from foretune.logs.sources import Source
 
 
 def read_log(path: str | PathLike[str], run: str | None = None) -> Curve:
@@ -57,10 +56,14 @@ def open_log(path: str | PathLike[str], run: str | None = None) -> Log:
 
 def open_logs(path: str | PathLike[str]) -> list[Log]:
     """As `read_logs`, with an account of how each run was read."""
-    logs = []
-    for log in _open(Path(path).expanduser()):
-        logs += [narrow(log, run) for run in runs_side_by_side(log.curve)] or [log]
-    return logs
+    return apart(_open(Path(path).expanduser()))
+
+
+def apart(logs: Iterable[Log]) -> list[Log]:
+    """A log for each run, where some hold runs side by side."""
+    return [
+        one for log in logs for one in [narrow(log, run) for run in runs_side_by_side(log.curve)] or [log]
+    ]
 
 
 def listed(names: Iterable[str], most: int = 40) -> str:
@@ -75,23 +78,13 @@ def _open(path: Path) -> list[Log]:
     if not path.exists():
         raise UsageError(f"{path} does not exist: give the path of a log, or of a run's folder")
     if not path.is_dir():
-        logs = _read(path, partial(sources.read_file, path))
-        for log in logs:
-            log.curve.name = log.curve.name or path.name
-        return logs
+        return logs_of(sources.file_source(path), path)
     logs, refusals = [], []
-    for place, read in sources.runs_in(path):
+    for source in sources.runs_in(path):
         try:
-            # A folder also holds settings, summaries and data sets. None of those counts steps.
-            found = [log for log in _read(place, read) if log.counter and len(log.curve) > 1]
+            logs += logs_of(source, path)
         except UsageError as error:
-            if place.is_dir() or place.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet"):
-                refusals.append(str(error))
-            continue
-        name = path.resolve().name if place == path else place.relative_to(path).as_posix()
-        for log in found:
-            log.curve.name = f"{name}/{log.curve.name}" if len(found) > 1 else name
-        logs += found
+            refusals.append(str(error))
     if not logs:
         raise UsageError(
             refusals[0] if refusals else f"{path} holds no training log: name the log's own file"
@@ -100,11 +93,28 @@ def _open(path: Path) -> list[Log]:
     return logs
 
 
-def _read(path: Path, read: "Callable[[], Sheet]") -> list[Log]:
+def logs_of(source: "Source", path: Path) -> list[Log]:
+    """The named runs of a source, which is the file `path` or lies in that folder."""
     from foretune.logs.assembly import assemble
 
-    with refusing(path):
-        return assemble(read())
+    place, in_folder = source.place, path.is_dir()
+    try:
+        with refusing(place):
+            logs = assemble(source.read())
+    except UsageError:
+        if not in_folder or place.is_dir() or place.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet"):
+            raise
+        return []
+    if not in_folder:
+        for log in logs:
+            log.curve.name = log.curve.name or path.name
+        return logs
+    # A folder also holds settings, summaries and data sets. None of those counts steps.
+    logs = [log for log in logs if log.counter and len(log.curve) > 1]
+    name = path.resolve().name if place == path else place.relative_to(path).as_posix()
+    for log in logs:
+        log.curve.name = f"{name}/{log.curve.name}" if len(logs) > 1 else name
+    return logs
 
 
 @contextmanager

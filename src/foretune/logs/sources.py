@@ -3,6 +3,8 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -95,17 +97,37 @@ def _is_mlflow_metrics(folder: Path) -> bool:
     return folder.name == "metrics" and (folder.parent / "meta.yaml").is_file()
 
 
-def runs_in(folder: Path) -> Iterator[tuple[Path, Callable[[], Sheet]]]:
-    """Each possible run at or below a folder: where it is, and how to read it."""
+@dataclass(frozen=True)
+class Source:
+    """A possible run: where it is, the files that reading it opens, and how to read it."""
+
+    place: Path
+    files: Sequence[Path]
+    read: Callable[[], Sheet]
+
+
+def file_source(path: Path, place: Path | None = None) -> Source:
+    settings = [path.parent / _SETTINGS_FILES[path.name]] if path.name in _SETTINGS_FILES else []
+    return Source(place or path, [path, *filter(Path.is_file, settings)], partial(read_file, path))
+
+
+def _joint_source(
+    folder: Path, reader: Callable[[Sequence[tuple[str, Path]]], Sheet], files: Sequence[tuple[str, Path]]
+) -> Source:
+    return Source(folder, [path for _, path in files], partial(_read_together, reader, files))
+
+
+def runs_in(folder: Path) -> Iterator[Source]:
+    """Each possible run at or below a folder."""
     metrics = folder if _is_mlflow_metrics(folder.resolve()) else folder / "metrics"
     if _is_mlflow_metrics(metrics.resolve()) and metrics.is_dir():
         files = [(p.relative_to(metrics).as_posix(), p) for p in sorted(metrics.rglob("*")) if p.is_file()]
-        yield folder, partial(_read_together, trackers.read_mlflow_files, files)
+        yield _joint_source(folder, trackers.read_mlflow_files, files)
         return
     # Each checkpoint of Transformers' Trainer repeats the history of those before it.
     states = [*folder.glob("trainer_state.json"), *folder.glob("checkpoint-*/trainer_state.json")]
-    if states:
-        yield folder, partial(read_file, max(states, key=lambda state: state.stat().st_size))
+    if states := list(filter(Path.is_file, states)):
+        yield file_source(max(states, key=lambda state: state.stat().st_size), folder)
         return
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     # Keras writes the events of one run into the folders train/ and validation/.
@@ -115,16 +137,17 @@ def runs_in(folder: Path) -> Iterator[tuple[Path, Callable[[], Sheet]]]:
     events += [(f"{split.name}/", file) for split in splits for file in _events_in(split)]
     main = next((folder / name for name in _MAIN_FILES if (folder / name).is_file()), None)
     if main and (events or (folder / "params.json").is_file() or folder.name == "vis_data"):
-        yield folder, partial(read_file, main)
+        yield file_source(main, folder)
     else:
         if events:
-            yield folder, partial(_read_together, trackers.read_events, events)
+            yield _joint_source(folder, trackers.read_events, events)
         for entry in entries:
             if entry.is_file() and (entry.suffix.lower() in _SUFFIXES or entry.name == "mlflow.db"):
-                yield entry, partial(read_file, entry)
+                yield file_source(entry)
     for entry in entries:
         if entry.is_dir() and not entry.is_symlink() and entry not in splits:
-            yield from runs_in(entry)
+            with suppress(PermissionError, FileNotFoundError):  # another user's, or deleted meanwhile
+                yield from runs_in(entry)
 
 
 def _events_in(folder: Path) -> list[Path]:
