@@ -13,8 +13,9 @@ ROWS = [
     {"samplers", "stoppers", "schedules", "store", "executors", "links", "logs", "plots"},
     {"forecasting"},
     {"control", "guided"},
-    {"study", "run"},
+    {"study", "run", "views"},
     {"tasks", "integrations", "learning", "steering", "tuning"},
+    {"dashboard"},
     {"cli"},
     {"__init__", "__main__"},
 ]

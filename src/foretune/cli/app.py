@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from foretune import __version__
+from foretune.cli.dashboard import dashboard
 from foretune.cli.demo import demo
 from foretune.cli.export import export
 from foretune.cli.fine_tune import fine_tune, pool
@@ -31,6 +32,7 @@ app.command()(fine_tune)
 app.command()(pool)
 app.command()(show)
 app.command()(export)
+app.command()(dashboard)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""`foretune export`: a stored study as CSV, JSON or Parquet."""
+"""`foretune export`: a stored study or a folder of logs as CSV, JSON, Parquet or an HTML report."""
 
 import contextlib
 import enum
@@ -8,27 +8,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretune.cli.output import print_json
-from foretune.cli.show import Name, Store
+from foretune.cli.output import print_json, printable
+from foretune.cli.show import Name, Source
 from foretune.errors import UsageError
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from foretune.records.curve import Curve
     from foretune.store.ledger import Ledger
-
-_FORMULA = r"^(\s*[=+\-@]|[\t\r\n])"  # what a spreadsheet would evaluate
+    from foretune.views.sources import Source as Place
 
 
 class Format(enum.StrEnum):
     CSV = "csv"
     JSON = "json"
     PARQUET = "parquet"
+    HTML = "html"
+
+
+_BINARY = (Format.PARQUET, Format.HTML)
 
 
 def export(
-    store: Store,
+    store: Source,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="A file to write; else standard output.")
     ] = None,
@@ -44,29 +45,51 @@ def export(
     json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a study's trials, its curves, or one trial's schedule, as a table or as JSON.
+    """Write the trials, the curves, or one trial's schedule, as a table or as JSON; or an HTML report.
 
-    Example: foretune export runs.db --out trials.csv
+    Example: foretune export runs.db --out trials.csv, or with the figures: --out report.html
     """
-    from foretune.store.reading import read_study
+    from foretune.views.sources import open_source
 
     format = Format.JSON if json else format or _format_of(out)
-    if out is None and format is Format.PARQUET:
-        raise UsageError("Parquet is not text; name a file with --out")
+    if out is None and format in _BINARY:
+        raise UsageError(f"{format} is not for a terminal; name a file with --out")
     if curves and schedule is not None:
         raise UsageError("--curves and --schedule ask for different tables; pass one of them")
-    ledger = read_study(store, name)
-    content = _trials(ledger, format, curves) if schedule is None else _schedule(ledger, format, schedule)
-    if out is None:
-        _write(content, format, sys.stdout)
-        return
-    if out.exists():
-        if Path(store).exists() and out.samefile(store):
+    if format is Format.HTML and (curves or schedule is not None):
+        raise UsageError(
+            "--curves and --schedule ask for a table; write it to a .csv, .json or .parquet file"
+        )
+    source = open_source(store)
+    if out is not None and out.exists():
+        if Path(source.label).exists() and out.samefile(source.label):
             raise UsageError(f"{out} is the store itself; name another file")
         if not force:
             raise UsageError(f"{out} exists; name another file, or pass --force to replace it")
-    with out.open("wb") if format is Format.PARQUET else out.open("w", encoding="utf-8", newline="") as file:
+    content = _content(source, name, format, curves, schedule)
+    if out is None:
+        _write(content, format, sys.stdout)
+        return
+    with out.open("wb") if format in _BINARY else out.open("w", encoding="utf-8", newline="") as file:
         _write(content, format, file)
+
+
+def _content(source: "Place", name: str | None, format: Format, curves: bool, schedule: str | None) -> Any:
+    from foretune.store.journal import existing_name
+
+    view = source.look(existing_name(source.names, name, source.label))
+    if view.of_logs and not view.trials:
+        raise UsageError(view.notes[0] if view.notes else f"{source.label} holds no training log")
+    for note in view.notes:
+        print(f"foretune: {printable(note)}", file=sys.stderr)
+    if format is Format.HTML:
+        from foretune.views.figures import Options
+        from foretune.views.report import report
+
+        return report(view, Options())
+    return (
+        _trials(view.ledger, format, curves) if schedule is None else _schedule(view.ledger, format, schedule)
+    )
 
 
 def _format_of(out: Path | None) -> Format:
@@ -74,7 +97,7 @@ def _format_of(out: Path | None) -> Format:
         return Format.CSV if out is None else Format(out.suffix.lower().removeprefix("."))
     except ValueError:
         raise UsageError(
-            f"{out} does not end in .csv, .json or .parquet; rename it, or pass --format"
+            f"{out} does not end in .csv, .json, .parquet or .html; rename it, or pass --format"
         ) from None
 
 
@@ -114,17 +137,10 @@ def _write(content: Any, format: Format, file: Any) -> None:
     elif format is Format.PARQUET:
         content.write_parquet(file)
     else:
-        file.write(_as_text(content))
+        from foretune.logs.spreadsheet import as_csv
+
+        file.write(content if format is Format.HTML else as_csv(content))
 
 
 def _curve(curve: "Curve") -> dict[str, Any]:
     return {"steps": curve.steps, "metrics": curve.metrics, "controls": curve.controls}
-
-
-def _as_text(table: "pl.DataFrame") -> str:
-    """CSV with an apostrophe before each name and text that a spreadsheet would take for a formula."""
-    import polars as pl
-
-    guard = pl.col(pl.String).str.replace(_FORMULA, "'${1}")
-    header = pl.DataFrame([table.columns], orient="row")
-    return "".join(part.with_columns(guard).write_csv(include_header=False) for part in (header, table))

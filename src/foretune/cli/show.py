@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from foretune.store.ledger import Ledger
 
 Store = Annotated[str, typer.Argument(help="A store's file, or a PostgreSQL URL.", show_default=False)]
+Source = Annotated[
+    str,
+    typer.Argument(
+        help="A store's file, a PostgreSQL URL, a folder of logs, or one log.", show_default=False
+    ),
+]
 Name = Annotated[str | None, typer.Option(help="The study, where the store has several.")]
 
 

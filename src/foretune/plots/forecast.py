@@ -4,15 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foretune.errors import UsageError
-from foretune.plots.style import COLOURS, Heading, Table, literal, new_figure, tidy, write_page
+from foretune.plots.style import COLOURS, INK, Heading, Table, literal, new_figure, tidy, write_page
 from foretune.records.curve import Floats
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 FORMATS = (".png", ".svg", ".pdf", ".html")
@@ -58,6 +59,13 @@ def thinned(steps: Floats, values: Floats, most: int) -> tuple[Floats, Floats]:
     return np.add.reduceat(steps, starts, dtype=np.float64) / counts, np.add.reduceat(values, starts) / counts
 
 
+def draw_ahead(axes: "Axes", fan: Fan, colour: str, line: str = "", band: str = "", **style: Any) -> None:
+    """The median and the band, with these labels."""
+    steps, median, low, high = fan.ahead()
+    axes.plot(steps, median, **{"color": colour, "linewidth": 1.8, "label": line} | style)
+    axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0, label=band)
+
+
 def draw(fans: Sequence[Fan]) -> "Figure":
     """A panel for each metric, and one for the rate if it is known."""
     logged, planned = fans[0].logged_rates, fans[0].planned_rates
@@ -68,15 +76,12 @@ def draw(fans: Sequence[Fan]) -> "Figure":
         for axes in figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     ]
     for axes, fan in zip(panels, fans, strict=False):
-        steps, median, low, high = fan.ahead()
-        axes.plot(*thinned(*fan.seen, _MOST_POINTS), color="0.25", linewidth=1.2, label="so far")
-        axes.plot(steps, median, color=COLOURS[0], linewidth=1.8, label="median")
-        band = f"{100 * fan.level:g}% interval"
-        axes.fill_between(steps, low, high, color=COLOURS[0], alpha=0.2, linewidth=0, label=band)
+        axes.plot(*thinned(*fan.seen, _MOST_POINTS), color=INK, linewidth=1.2, label="so far")
+        draw_ahead(axes, fan, COLOURS[0], "median", f"{100 * fan.level:g}% interval")
         axes.set(ylabel=literal(fan.metric), ylim=fan.limits())
     panels[0].legend(frameon=False)
     if logged is not None:
-        panels[-1].plot(*thinned(*logged, _MOST_POINTS), color="0.25", linewidth=1.2)
+        panels[-1].plot(*thinned(*logged, _MOST_POINTS), color=INK, linewidth=1.2)
         if planned is not None:
             panels[-1].plot(*planned, color=COLOURS[0], linewidth=1.8, linestyle="--")
         panels[-1].set(ylabel="learning rate", ylim=(0, None))

@@ -2,9 +2,10 @@
 
 import base64
 import html
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from io import BytesIO
+from io import StringIO
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +16,33 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # by Okabe and Ito
 
+INK = "#404040"
+
+# An SVG follows the reader's theme by itself, so that one drawing serves both.
+_IN_THE_DARK = {"#000000": "#c9ced6", INK: "#d7dbe0", "#ffffff": "#1a1d23", COLOURS[0]: "#4aa8e8"}
+_THEME = (
+    "<style>text{font-family:system-ui,sans-serif!important}"
+    f"@media(prefers-color-scheme:dark){{svg{{fill:{_IN_THE_DARK['#000000']}}}"
+    + "".join(
+        f'[style*="{part}: {light}"]{{{part}:{dark}!important}}'
+        for light, dark in _IN_THE_DARK.items()
+        for part in ("fill", "stroke")
+    )
+    + "}</style>"
+)
+
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
+:root {{ color-scheme: light dark }} @media (prefers-color-scheme: dark) {{ :root {{ background: #1a1d23 }} }}
 body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; padding: 0 1rem }}
-img {{ max-width: 100% }} p {{ margin: .3rem 0 }} table {{ border-collapse: collapse; margin: .5rem 0 }}
-th, td {{ text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #ddd }}
+h1, p {{ overflow-wrap: anywhere }} img {{ max-width: 100% }} p {{ margin: .3rem 0 }}
+div {{ overflow: auto; max-height: 80vh; margin: .5rem 0 }} table {{ border-collapse: collapse }}
+th, td {{ text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #8884 }}
+td {{ white-space: nowrap }}
 </style>
 <h1>{title}</h1>
 {body}
@@ -42,9 +63,9 @@ class Table:
 
 def new_figure(width: float = 8, height: float = 4.5) -> "Figure":
     """A figure that belongs to no window and to no global state."""
-    from matplotlib.figure import Figure
+    from foretune.plots.notebook import ShownFigure
 
-    return Figure(figsize=(width, height), dpi=130, layout="constrained")
+    return ShownFigure(figsize=(width, height), dpi=130, layout="constrained")
 
 
 def tidy(axes: "Axes") -> "Axes":
@@ -53,17 +74,34 @@ def tidy(axes: "Axes") -> "Axes":
     return axes
 
 
-def literal(text: str) -> str:
+def literal(text: str, most: int | None = None) -> str:
     """A user's name as a label: Matplotlib would read what lies between dollar signs as a formula."""
-    return text.replace("$", r"\$")
+    if most is not None and len(text) > most:
+        text = f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[-((most - 1) // 2) :]}"
+    # XML has no place for control characters.
+    return "".join(one if one.isprintable() or one == "\n" else " " for one in text).replace("$", r"\$")
+
+
+def as_svg(figure: "Figure") -> str:
+    """Text stays text, so the reader's fonts draw the scripts that Matplotlib's lack."""
+    import matplotlib
+
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(image := StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator")))
+    return image.getvalue().replace("<defs>", f"<defs>{_THEME}", 1)
+
+
+def page(title: str, parts: "Iterable[Figure | Heading | Table | str]") -> bytes:
+    """One HTML file that needs no other. A string is a paragraph, and all text is escaped."""
+    text = _PAGE.format(title=html.escape(title), body="\n".join(map(_as_html, parts)))
+    return text.encode(errors="replace")  # a file's name need not be UTF-8
 
 
 def write_page(
     path: str | PathLike[str], title: str, parts: "Iterable[Figure | Heading | Table | str]"
 ) -> None:
-    """Write one HTML file that needs no other. A string is a paragraph, and all text is escaped."""
-    page = _PAGE.format(title=html.escape(title), body="\n".join(map(_as_html, parts)))
-    Path(path).write_text(page, encoding="utf-8")
+    Path(path).write_bytes(page(title, parts))
 
 
 def _as_html(part: "Figure | Heading | Table | str") -> str:
@@ -74,9 +112,9 @@ def _as_html(part: "Figure | Heading | Table | str") -> str:
     if isinstance(part, Table):
         lines = [("th", part.header), *(("td", row) for row in part.rows)]
         rows = ("<tr>" + "".join(_element(tag, cell) for cell in cells) + "</tr>" for tag, cells in lines)
-        return "<table>" + "\n".join(rows) + "</table>"
-    part.savefig(image := BytesIO(), format="svg")
-    return f'<img alt="Figure" src="data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}">'
+        return '<div tabindex="0"><table>' + "\n".join(rows) + "</table></div>"
+    image, words = base64.b64encode(as_svg(part).encode()).decode(), html.escape(str(part.get_label()))
+    return f'<img alt="{words or "Figure"}" src="data:image/svg+xml;base64,{image}">'
 
 
 def _element(tag: str, content: object) -> str:

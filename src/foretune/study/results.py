@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 RERUN_OF = "rerun_of"
-_CUT_SHORT = (State.STOPPED, State.PAUSED, State.DIVERGED)
+CUT_SHORT = (State.STOPPED, State.PAUSED, State.DIVERGED)
 
 
 def ranked(ledger: Ledger) -> list[Trial]:
@@ -93,13 +93,17 @@ def compute(ledger: Ledger) -> dict[str, float] | None:
     """The full runs used, and those saved against running each trial from its start to its end."""
     if not ledger.length:
         return None
-    saved = sum(
-        (ledger.length if trial.state in _CUT_SHORT else trial.curve.last_step or ledger.length)
-        - trial.trained
-        for trial in ledger.trials
-        if trial.origin in BUDGETED and trial.state in (*_CUT_SHORT, State.COMPLETE)
-    )
+    saved = sum(steps_saved(ledger, trial) or 0 for trial in ledger.trials)
     return {"used": ledger.used, "saved": saved / ledger.length}
+
+
+def steps_saved(ledger: Ledger, trial: Trial) -> float | None:
+    """A trial's part in `compute`; None for one that has no part in it."""
+    if not ledger.length or trial.origin not in BUDGETED:
+        return None
+    if trial.state is State.COMPLETE:
+        return (trial.curve.last_step or ledger.length) - trial.trained
+    return ledger.length - trial.trained if trial.state in CUT_SHORT else None
 
 
 def as_data(ledger: Ledger, trial: Trial) -> dict[str, Any]:

@@ -35,6 +35,9 @@ from foretune.study.worker import Function, Work
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
+
+    from foretune.views.view import View
 
 
 class Study:
@@ -141,6 +144,46 @@ class Study:
         trials = self.trials
         return results.point_table(trials) if curves else results.trial_table(self._ledger)
 
+    def plot(
+        self,
+        figure: str | None = None,
+        *,
+        metric: str | None = None,
+        objective: str | None = None,
+        against: str | None = None,
+        log: bool = False,
+    ) -> "Figure":
+        """The dashboard's figures as one Matplotlib figure, or only the one that is named.
+
+        They are "curves" (of `metric`, on a `log` scale), "best", "stops", "controls", "parallel",
+        "importance" (of `objective`) and "pareto" (of `objective` and `against`).
+        """
+        from foretune.views.figures import Options, plot
+
+        return plot(self._view(), figure, Options(metric, objective, against, log))
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the figures and the trials as one HTML file that needs no other."""
+        from foretune.views.figures import Options
+        from foretune.views.report import report
+
+        path = Path(path).expanduser()
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"{path}: the name of a report ends in .html")
+        if not path.parent.is_dir():
+            raise UsageError(f"{path}: there is no folder {path.parent} to write it to: make it first")
+        path.write_bytes(report(self._view(), Options()))
+        return path
+
+    def _view(self) -> "View":
+        from foretune.store.reading import snapshot
+        from foretune.views.sources import title_of
+        from foretune.views.view import View
+
+        self._dispatcher.patrol()
+        with self._book.lock:
+            return View(title_of(self.store, self.name), snapshot(self._ledger))
+
     @property
     def folder(self) -> Path:
         """The study's own folder, made on first use. Trial n keeps its files in `folder / str(n)`."""
@@ -183,6 +226,7 @@ class Study:
         return Run(
             trial.config,
             live=self.space.live,
+            ranges=self.space.ranges,
             steps=self.steps,
             schedule=attempt.schedule or self.schedule,
             seed=trial.seed,
@@ -346,7 +390,7 @@ class Study:
         return [summary for summary in results.reruns(self._ledger) if summary.trial.number in numbers]
 
     def _work(self, function: Function) -> Work:
-        return Work(function, self.objectives, self.space.live, self.steps, self.schedule)
+        return Work(function, self.objectives, self.space.live, self.steps, self.schedule, self.space.ranges)
 
     def _drive(
         self,

@@ -1,0 +1,1 @@
+"""The page of `foretune dashboard`, and the server behind it."""

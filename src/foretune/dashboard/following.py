@@ -1,0 +1,85 @@
+"""Keeps the dashboard's views up to date, as often as a small share of one core allows."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from foretune.errors import UsageError
+from foretune.records.trial import State
+from foretune.store.journal import existing_name
+from foretune.views.figures import TITLES
+from foretune.views.sources import Source
+from foretune.views.view import View
+
+_SHARE = 0.05  # of a core, over time
+_SAVINGS, _DEBT = 1.5, 1.5  # seconds of the processor: what may be spent at once, and what is at most owed
+
+
+@dataclass(frozen=True)
+class Shown:
+    name: str
+    view: View
+    version: str
+    trouble: str = ""  # why the view may be out of date
+
+    def stamps(self) -> dict[str, str]:
+        """For each figure, a text that changes when it has to be drawn again."""
+        ledger = self.view.ledger
+        if self.view.of_logs:
+            return dict.fromkeys(TITLES, self.version)
+        changes = len(ledger.changes)
+        # Importance is slow, and hardly moves with a few more trials. It is exact once the study rests.
+        rough = f"near {int(20 * math.log1p(changes))}" if self.view.states[State.RUNNING] else changes
+        parts = {"best": changes, "parallel": changes, "pareto": changes, "importance": rough}
+        return {name: f"{ledger.settings.get('token')} {parts.get(name, self.version)}" for name in TITLES}
+
+
+class Following:
+    """All work is set off by a new view, so a study's workers are spared by looking for one less often.
+
+    A lower priority would spare them too, but would leave a what-if waiting behind them for seconds.
+    """
+
+    def __init__(self, source: Source, name: str | None, seconds_elsewhere: Callable[[], float]) -> None:
+        self.source = source
+        self._first = source.names[-1] if name is None else existing_name(source.names, name, source.label)
+        self._shown: dict[str, Shown] = {}
+        self._lock = threading.Lock()
+        self._seconds = lambda: time.process_time() + seconds_elsewhere()
+        self.begin()
+
+    def begin(self) -> None:
+        """The work so far is forgiven."""
+        self._credit, self._since = _SAVINGS, (time.monotonic(), self._seconds())
+
+    def _has_credit(self) -> bool:
+        (then, spent), self._since = self._since, (time.monotonic(), self._seconds())
+        saved = min(self._credit + _SHARE * (self._since[0] - then), _SAVINGS)
+        self._credit = max(saved - (self._since[1] - spent), -_DEBT)
+        return self._credit > 0
+
+    def current(self, name: str | None) -> Shown:
+        return self._shown.get(name or self._first) or self.latest(name)
+
+    def latest(self, name: str | None, *, now: bool = False) -> Shown:
+        """After a new look, if there is credit for one or the user has asked for it `now`."""
+        with self._lock:
+            if not name and self._first not in self.source.names:  # the store had no study at first
+                self._first = self.source.names[-1]
+            name = existing_name(self.source.names, name or self._first, self.source.label)
+            shown = self._shown.get(name)
+            if self._has_credit() or now or shown is None:
+                try:
+                    view = self.source.look(name)
+                except (UsageError, OSError) as error:
+                    if shown is None:
+                        raise
+                    shown = replace(shown, trouble=str(error))
+                else:
+                    version = shown.version if shown and shown.view is view else os.urandom(4).hex()
+                    shown = Shown(name, view, version)
+                self._shown[name] = shown
+            return shown

@@ -1,0 +1,136 @@
+"""A study at one moment, with what its figures and tables need worked out once."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from foretune.errors import UnknownNameError, UsageError
+from foretune.logs.names import by_interest, control_of, counters_among, higher_is_better
+from foretune.logs.reading import listed
+from foretune.records.curve import Curve
+from foretune.records.trial import State, Trial
+from foretune.space import Space
+from foretune.store.ledger import Ledger
+from foretune.study import results
+from foretune.study.settings import in_words
+
+RUN = "run"  # the tag that holds the name of a log's run
+
+
+def short(cell: Any) -> str:
+    """A value as a table shows it."""
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if 1e5 <= abs(cell) < 1e12 else f"{cell:.5g}"
+    return "" if cell is None else str(cell)
+
+
+def ordered(names: list[str]) -> list[str]:
+    """Metrics from the most telling down, without those that only count steps or repeat a control."""
+    counters = counters_among(names)
+    rest = [name for name in names if name not in counters and not control_of(name)]
+    return list(dict.fromkeys([*by_interest(names), *rest])) or names
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The ledger is a snapshot. Runs from logs are trials with no parameters, whose names are tags."""
+
+    title: str
+    ledger: Ledger
+    of_logs: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def trials(self) -> list[Trial]:
+        return self.ledger.trials
+
+    def trial(self, number: int) -> Trial:
+        if not 0 <= number < len(self.trials):
+            raise UsageError(f"there is no trial {number}; there are {len(self.trials)}, counted from 0")
+        return self.trials[number]
+
+    def name_of(self, trial: Trial) -> str:
+        return trial.tags[RUN] if self.of_logs else f"trial {trial.number}"
+
+    @cached_property
+    def space(self) -> Space:
+        return Space.from_json(self.ledger.settings["space"])
+
+    @cached_property
+    def ranked(self) -> list[Trial]:
+        """The trials that could be the best, from the best down. A log need not say that it is complete."""
+        if self.of_logs:
+            return sorted((trial for trial in self.trials if trial.values), key=self.ledger.rank)
+        return results.ranked(self.ledger)
+
+    @cached_property
+    def states(self) -> Counter[State]:
+        return Counter(trial.state for trial in self.trials)
+
+    @cached_property
+    def compute(self) -> dict[str, float] | None:
+        compute = results.compute(self.ledger)
+        return compute if compute and compute["used"] else None
+
+    @cached_property
+    def runs(self) -> list[Trial]:
+        """The trials that have curves. A black box's single point is none."""
+        return [trial for trial in self.trials if len(trial.curve) > 1 or trial.curve.last_step > 1]
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        names = [*dict.fromkeys(name for trial in self.runs for name in trial.curve.metric_names)]
+        return self._objectives_first(names)
+
+    def metrics_of(self, curve: Curve) -> list[str]:
+        return self._objectives_first(curve.metric_names)
+
+    def _objectives_first(self, names: list[str]) -> list[str]:
+        aims = [one.name for one in self.ledger.objectives if one.name in names]
+        return list(dict.fromkeys([*aims, *ordered(names)]))
+
+    @cached_property
+    def controls(self) -> list[str]:
+        names = dict.fromkeys(name for trial in self.runs for name in trial.curve.control_names)
+        return sorted(names, key="lr".__ne__)
+
+    def metric(self, name: str | None) -> str:
+        if name is not None and name not in self.metrics:
+            raise UnknownNameError(f"no run has a curve of {name!r}; choose from {listed(self.metrics)}")
+        return name or self.metrics[0]
+
+    def objective(self, name: str | None) -> int:
+        names = [one.name for one in self.ledger.objectives]
+        if name is not None and name not in names:
+            raise UnknownNameError(f"{name!r} is not an objective of this study; choose from {names}")
+        return names.index(name) if name else 0
+
+    def maximizes(self, metric: str) -> bool | None:
+        """None where neither the study nor the name says."""
+        aims = {} if self.of_logs else {one.name: one.maximize for one in self.ledger.objectives}
+        return aims.get(metric, higher_is_better(metric))
+
+    def headlines(self) -> list[dict[str, Any]]:
+        """The few facts to read first. Each has a label, a value and a remark, and may name a trial."""
+        states = ", ".join(f"{self.states[state]:,} {state}" for state in State if self.states[state])
+        facts: list[dict[str, Any]] = [
+            {
+                "label": "Runs" if self.of_logs else "Trials",
+                "value": f"{len(self.trials):,}",
+                "remark": states,
+            }
+        ]
+        if self.ranked:
+            best, label = self.ranked[0], f"Best {self.ledger.objectives[0].name}"
+            remark = self.name_of(best)
+            facts.append({"label": label, "value": short(best.value), "remark": remark, "trial": best.number})
+        else:
+            facts.append({"label": "Best", "value": "none yet", "remark": in_words(self.ledger.objectives)})
+        if self.compute:
+            used, saved = self.compute["used"], max(self.compute["saved"], 0)
+            length = f"full runs of {self.ledger.length:,.10g} steps"
+            share = f"full runs: {saved / (used + saved):.0%} of running every trial to its end"
+            facts.append({"label": "Compute used", "value": f"{used:,.1f}", "remark": length})
+            facts.append({"label": "Compute saved", "value": f"{saved:,.1f}", "remark": share})
+        return facts
