@@ -32,7 +32,7 @@ _IN_WORDS = {
 
 @dataclass(frozen=True)
 class Request:
-    """Each field is a key of the file, and all but `command` are options too. docs/tune.md describes them."""
+    """Each field is a key of the file, and all but `command` are options too. docs/programs.md has them."""
 
     command: list[str] = field(default_factory=list)
     params: dict[str, Any] = field(default_factory=dict)

@@ -34,7 +34,7 @@ def starting_config(space: Space, given: Mapping[str, Any] | None) -> Config:
 
 
 class TrainingEnv(gymnasium.Env[Observation, NDArray[np.int64]]):
-    """A built-in task, or `train(run)` with its space, length and objective. See docs/bridges.md."""
+    """A built-in task, or `train(run)` with its space, length and objective. See docs/integrations.md."""
 
     def __init__(
         self,
