@@ -35,8 +35,9 @@ def made(folder: Path) -> Path:
 class Run:
     """One execution of a training function. A study makes runs; `Run(config, ...)` makes one on its own.
 
-    `live` names the entries of `config` that `schedule` controls. If the run is `distributed`, each rank of
-    `torch.distributed` holds one, and rank 0 decides for all.
+    `live` names the entries of `config` that `schedule` controls, and `ranges` gives the least and the most
+    that the space allows for them. If the run is `distributed`, each rank of `torch.distributed` holds one,
+    and rank 0 decides for all.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Run:
         config: Mapping[str, Any] | None = None,
         *,
         live: Sequence[str] = (),
+        ranges: Mapping[str, tuple[float, float]] | None = None,
         steps: int | None = None,
         schedule: Schedule | None = None,
         seed: int = 0,
@@ -55,6 +57,7 @@ class Run:
         self.config = dict(config or {})
         if not _IMMUTABLE.issuperset(map(type, self.config.values())):
             self.config = copy.deepcopy(self.config)  # the function may edit its config; the record stays
+        self.ranges = ranges or {}
         self.steps = steps
         self.seed = seed
         self.number = number

@@ -80,6 +80,7 @@ class _Job:
                 raise UsageError(f"the search has ended on rank 0, with {trial['error']}")
             options: dict[str, Any] = {
                 "live": study.space.live,
+                "ranges": study.space.ranges,
                 "steps": study.steps,
                 "schedule": study.schedule,
             }

@@ -68,6 +68,11 @@ class Space:
                 parameter.validate()
         self.names = tuple(self.parameters)
         self.live = tuple(name for name, parameter in self.parameters.items() if parameter.live)
+        self.ranges = {
+            name: (parameter.low, parameter.high)
+            for name, parameter in self.parameters.items()
+            if parameter.live and isinstance(parameter, Float | Int)
+        }
         self.columns = {name: column for column, name in enumerate(self.names)}
         # For each conditional parameter, the values of each parent that switch it on.
         self.conditions = {name: self._condition(name) for name in self.names if self.parameters[name].when}

@@ -1,7 +1,7 @@
 """Calls the user's function on a run, in the study's own process or in a worker."""
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,12 +56,14 @@ class Work:
     live: Sequence[str]
     steps: int | None
     schedule: Schedule | None
+    ranges: Mapping[str, tuple[float, float]] | None = None
 
     def __call__(self, job: Job, folder: Folder, call_driver: Callable[[Any], Any]) -> Ending | Outage:
         link = _Remote(Curve(horizon=self.steps), folder, call_driver)
         run = Run(
             job.config,
             live=self.live,
+            ranges=self.ranges,
             steps=self.steps,
             schedule=job.schedule or self.schedule,
             seed=job.seed,

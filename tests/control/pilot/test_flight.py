@@ -174,7 +174,10 @@ def test_in_a_study_it_steers_each_trial_as_steer_would(tmp_path):
     for rate, rates in seen:
         model, optimizer = parts()
         optimizer.param_groups[0]["lr"] = rate
-        assert rates == pytest.approx(train(ft.steer(optimizer, steps=STEPS), model, optimizer))
+        run = ft.steer(optimizer, steps=STEPS, bounds=(1e-3 / rate, 1e-2 / rate))
+        assert rates == pytest.approx(train(run, model, optimizer))
+        assert rates.max() == pytest.approx(1e-2, rel=0.1)  # it would go higher, but for the space's range
+        assert rates.max() <= 1e-2 * (1 + 1e-9)
 
 
 NOISE = np.random.default_rng(0).lognormal(0, 0.5, STEPS + 1)

@@ -39,9 +39,10 @@ class Flight:
         self._shape = self.base.plan(Curve(), Setup({"lr": 1.0}, self._steps))
         self._unfit = probe.unknown(optimizer)
         if self._steps < FEWEST_STEPS:
-            self._unfit = f"the run has fewer than {FEWEST_STEPS} updates"
+            self._unfit = f"the run has fewer than {FEWEST_STEPS} updates (steps= counts those, not epochs)"
         self._probe = None if self._unfit else probe.Probe(optimizer)
-        self._course = Course(self._forecaster, pilot.planner, pilot.limits(self._probe), pilot.advise)
+        limits = pilot.limits(self._probe, peak, run.ranges.get("lr"))
+        self._course = Course(self._forecaster, pilot.planner, limits, pilot.advise)
         self._reports = Reports(pilot.objective, self._steps)
         self._shapes: dict[int, float] = {}  # of the sampled updates
         self._done = 0  # ticks

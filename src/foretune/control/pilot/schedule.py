@@ -16,13 +16,15 @@ from foretune.records.curve import Curve
 from foretune.records.protocols import Plan, Setup
 from foretune.records.trial import Objective
 
+Range = tuple[float, float]
+
 BOUNDS = 1 / 300, 30.0
 LARGE_MODEL, LARGE_MODEL_BOUNDS = 2_000_000, (1 / 30, 3.0)  # weights, about 20 times the most that it saw
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pilot:
-    """Corrects the peak of a bound run's rate, within `bounds` times the configured one.
+    """Corrects a bound run's peak rate, within `bounds` times the configured one and the space's range.
 
     It aims at `minimize` or `maximize`, else at a validation loss, else at a training loss. With `advise`, it
     only records what it would do. A run that is not bound gets warm-up and linear decay.
@@ -62,9 +64,11 @@ class Pilot:
         name, maximize = objective.name, objective.maximize
         return replace(self, minimize=None if maximize else name, maximize=name if maximize else None)
 
-    def limits(self, probe: Probe | None) -> tuple[float, float]:
-        """The bounds for this model, in decades."""
+    def limits(self, probe: Probe | None, peak: float, allowed: Range | None) -> Range:
+        """The bounds for this model, in decades from `peak`, within the rates that a space has `allowed`."""
         least, most = self.bounds or (LARGE_MODEL_BOUNDS if probe and probe.weights > LARGE_MODEL else BOUNDS)
+        if allowed:
+            least, most = min(max(least, allowed[0] / peak), 1), max(min(most, allowed[1] / peak), 1)
         return math.log10(least), math.log10(most)
 
     def plan(self, curve: Curve, setup: Setup) -> Plan:
