@@ -63,3 +63,16 @@ def test_a_failure_names_the_line_of_the_users_code(caplog):
     exec(compile("def train(run):\n    return run.config.x\n", "my script.py", "exec"), program)
     search(program["train"])
     assert caplog.messages[-1].endswith("has no attribute 'x' (my script.py, line 2)")
+
+
+def test_learn_counts_its_runs(on_terminal):
+    def descend(run):
+        loss = 1.0
+        for step in range(1, 11):
+            loss *= 1 - run.controls["lr"]
+            run.report(loss=loss, step=step)
+
+    space = {"lr": ft.Float(0.01, 0.5, log=True, live=True)}
+    options = {"minimize": "loss", "steps": 10, "runs": 8, "store": ":memory:"}
+    lines = on_terminal(lambda: ft.learn(descend, space, **options))
+    assert [line[:6] for line in lines if "runs are done" in line] == [f"{n} of 8" for n in range(1, 9)]

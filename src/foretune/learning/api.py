@@ -1,6 +1,7 @@
 """`ft.learn`: checks its arguments, opens the study, and follows a recipe."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from foretune.errors import UsageError
@@ -15,7 +16,7 @@ from foretune.run import Run
 from foretune.space import Parameter, Space
 from foretune.space.levels import Control
 from foretune.study.dispatch import log
-from foretune.study.news import announce
+from foretune.study.news import announce, short
 from foretune.study.places import Store
 from foretune.study.settings import whole
 from foretune.study.study import Study
@@ -95,7 +96,7 @@ def learn(
         "job": job,
     }
     _pin(study, settings | {"start": first, "space": space.to_json()})
-    real = RealRuns(study, train, population, workers, progress or _announce_runs)
+    real = RealRuns(study, train, population, workers, progress or partial(_announce, study, runs))
     with study.keeping_workers():
         if paper:
             return paper_recipe(real, runs, method, first)
@@ -108,9 +109,14 @@ def learn(
         )
 
 
-def _announce_runs(stage: str, done: int, total: int) -> None:
-    if done == total or (done and ":" not in stage):  # a stage such as "round 1: policy" counts quick updates
-        announce(f"{stage}: {done} of {total}")
+def _announce(study: Study, runs: int, stage: str, done: int, total: int) -> None:
+    if ":" in stage:  # such as "round 1: policy", which counts quick updates
+        if done == total:
+            announce(f"{stage} trained")
+    elif done:
+        best = study.ledger.best
+        lead = f"; the best {study.objectives[0].name} so far is {short(best.value)}" if best else ""
+        announce(f"{study.ledger.results} of {runs} runs are done ({stage}){lead}")
 
 
 def _pin(study: Study, settings: Mapping[str, Any]) -> None:
