@@ -94,7 +94,7 @@ def _from_lines(text: str) -> Sheet:
             elif isinstance(record, dict):
                 yield record
 
-    rows = _table(records())
+    rows = table_of(records())
     notes = (
         (f"left out {len(broken)} line(s) that are not whole JSON, from line {broken[0]}",) if broken else ()
     )
@@ -103,7 +103,7 @@ def _from_lines(text: str) -> Sheet:
 
 def _from_document(document: Any) -> Sheet:
     if isinstance(document, list):
-        return Sheet(_table(item for item in document if isinstance(item, dict)), "JSON")
+        return Sheet(table_of(item for item in document if isinstance(item, dict)), "JSON")
     if not isinstance(document, dict):
         raise UsageError("the JSON holds no records: is this a training log?")
     lists = {name: value for name, value in document.items() if isinstance(value, list) and value}
@@ -112,7 +112,7 @@ def _from_document(document: Any) -> Sheet:
         name = (
             "log_history" if "log_history" in histories else max(histories, key=lambda n: len(histories[n]))
         )
-        rows = _table(item for item in histories[name] if isinstance(item, dict))
+        rows = table_of(item for item in histories[name] if isinstance(item, dict))
         return (
             _trainer_state(rows, document.get("max_steps")) if name == "log_history" else Sheet(rows, "JSON")
         )
@@ -123,11 +123,11 @@ def _from_document(document: Any) -> Sheet:
             f"left out {name!r}, which is shorter than the rest" for name in lists if name not in columns
         )
         records = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        return Sheet(_table(records), "JSON", notes=left_out)
-    return Sheet(_table([document]), "JSON Lines")
+        return Sheet(table_of(records), "JSON", notes=left_out)
+    return Sheet(table_of([document]), "JSON Lines")
 
 
-def _table(records: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
+def table_of(records: Iterable[Mapping[str, Any]]) -> pl.DataFrame:
     columns: dict[str, tuple[list[int], list[Any]]] = {}
     length = 0
     for record in records:

@@ -32,7 +32,7 @@ _decode = json.JSONDecoder().raw_decode
 
 def plain_lines(output: bytes) -> list[str]:
     """The lines as text with no colour codes. A line that is drawn over another counts as a new one."""
-    text = output.decode("utf-8", "replace")
+    text = output.decode("utf-8", "replace").replace("\N{NO-BREAK SPACE}", " ")
     return _BREAKS.split(_ESCAPES.sub("", text) if "\x1b" in text else text)
 
 

@@ -17,6 +17,7 @@ from foretune.logs.delimited import read_delimited
 from foretune.logs.documents import read_json
 from foretune.logs.names import is_split
 from foretune.logs.sheet import Sheet, check_size, with_settings
+from foretune.logs.transcript import table_or_transcript
 
 _SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".log", ".txt"}
 # A tool that writes one of these writes the same run in other forms beside it.
@@ -28,16 +29,19 @@ _PANDAS_RANGE = re.compile(
 )
 
 
-def read_file(path: Path) -> Sheet:
-    """Read a file, and the horizon where its tool keeps that in a file beside it."""
-    sheet = _read_by_content(path)
+def read_file(path: Path, *, printed: bool = False) -> Sheet:
+    """Read a file, and the horizon where its tool keeps that in a file beside it.
+
+    With `printed`, it may also be a program's saved output. In a folder that would double the run's own log.
+    """
+    sheet = _read_by_content(path, printed)
     settings = path.parent / _SETTINGS_FILES.get(path.name, "")
     if settings.is_file() and settings.stat().st_size < 2**20:
         return with_settings(sheet, settings.read_text("utf-8", "replace"))
     return sheet
 
 
-def _read_by_content(path: Path) -> Sheet:
+def _read_by_content(path: Path, printed: bool) -> Sheet:
     """Logs go by any extension."""
     if trackers.is_database(path):
         return trackers.read_mlflow_database(path)
@@ -50,30 +54,32 @@ def _read_by_content(path: Path) -> Sheet:
             return _read_together(trackers.read_mlflow_files, [(_mlflow_name(path), path)])
     content = Content.of(path)
     try:
-        sheet = parse(content)
+        sheet = parse(content, printed)
     except pl.exceptions.PolarsError:
         if not content.has_changed():
             raise
     else:
         if not content.has_changed():
             return sheet
-    return parse(Content.of_bytes(content.read()))  # a run wrote to it meanwhile, perhaps half a line
+    return parse(
+        Content.of_bytes(content.read()), printed
+    )  # a run has written meanwhile, perhaps half a line
 
 
-def parse(content: Content) -> Sheet:
+def parse(content: Content, printed: bool = True) -> Sheet:
     head = content.head[:4096]
     if head.startswith(b"PAR1"):
         return _read_parquet(content)
-    if b"\0" in head or len(re.findall(rb"[\x01-\x08\x0e-\x1a]", head)) > len(head) / 50:
+    if b"\0" in head or len(re.findall(rb"[\x01-\x07\x0e-\x1a]", head)) > len(head) / 50:
         raise UsageError("it is binary, or text that is not UTF-8: give a CSV, JSON, Parquet or event file")
     start = content.head.removeprefix(codecs.BOM_UTF8).lstrip()
     if not start:
         raise UsageError("it is empty: wait until the run has logged something")
     if b"\r" in content.head and b"\n" not in content.head:
         content = Content.of_bytes(content.read().replace(b"\r", b"\n"))
-    if re.match(rb"\{|\[\s*[{\]]", start) or re.search(rb'\n\{\s*"', head):
-        return read_json(content)
-    return read_delimited(content)
+    is_json = re.match(rb"\{|\[\s*[{\]]", start) or re.search(rb'\n\{\s*"', head)
+    read_table = read_json if is_json else read_delimited
+    return table_or_transcript(read_table, content) if printed else read_table(content)
 
 
 def _read_parquet(content: Content) -> Sheet:
@@ -106,9 +112,11 @@ class Source:
     read: Callable[[], Sheet]
 
 
-def file_source(path: Path, place: Path | None = None) -> Source:
+def file_source(path: Path, place: Path | None = None, *, printed: bool = True) -> Source:
     settings = [path.parent / _SETTINGS_FILES[path.name]] if path.name in _SETTINGS_FILES else []
-    return Source(place or path, [path, *filter(Path.is_file, settings)], partial(read_file, path))
+    return Source(
+        place or path, [path, *filter(Path.is_file, settings)], partial(read_file, path, printed=printed)
+    )
 
 
 def _joint_source(
@@ -143,7 +151,7 @@ def runs_in(folder: Path) -> Iterator[Source]:
             yield _joint_source(folder, trackers.read_events, events)
         for entry in entries:
             if entry.is_file() and (entry.suffix.lower() in _SUFFIXES or entry.name == "mlflow.db"):
-                yield file_source(entry)
+                yield file_source(entry, printed=False)
     for entry in entries:
         if entry.is_dir() and not entry.is_symlink() and entry not in splits:
             with suppress(PermissionError, FileNotFoundError):  # another user's, or deleted meanwhile

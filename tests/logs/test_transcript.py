@@ -1,0 +1,85 @@
+import pytest
+
+import foretune as ft
+from foretune.errors import UsageError
+from foretune.logs.transcript import MAX_BYTES
+
+EPOCHS = (1, 2, 3, 4)
+LOSSES = [0.875, 0.625, 0.375, 0.125]
+OPENING = "Using device cpu, 4 workers\nNamespace(lr=0.01, epochs=20, batch=32, steps=640, loss_scale=2.0)\n"
+PLAIN = "".join(
+    f"Epoch {epoch}/20 | Train Loss: 1.5 | Val Loss: {loss} | LR: 1e-0{epoch}\n"
+    for epoch, loss in zip(EPOCHS, LOSSES, strict=True)
+)
+
+
+def read(tmp_path, text):
+    (path := tmp_path / "train.log").write_bytes(text.encode())
+    return ft.read_log(path)
+
+
+def pairs(curve, name):
+    return list(zip(*(part.tolist() for part in curve.series(name)), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "unit", "horizon"),
+    [
+        ("Epoch {0}/20 | Train Loss: 1.5 | Val Loss: {1} | Val Acc: 46.8%\n", "Val Loss", 1, 20),
+        ("2027-01-02 14:22:57,284 INFO iter {0}00: valid rmse = {1}\n", "valid rmse", 100, None),
+        ("step {0}000/9,000: train loss 1.5, val loss {1}\n", "val loss", 1000, 9000),
+        ("Epoch {0}/20\n30/30 [====] - 1s 4ms/step - loss: 1.5 - val_loss: {1}\n", "val_loss", 1, 20),
+        ("Epoch {0}/20\n" + "\b" * 70 + "\r30/30 - loss: 1.5 - val_loss: {1}\n", "val_loss", 1, 20),
+        ("\r 10%|# | 3/30 [00:01<00:09, 3.0it/s, loss=7]\repoch={0} loss={1}\n", "loss", 1, None),
+        ("[train] epoch {0} loss: 1.5\n[valid] epoch {0} loss: {1}\n", "valid loss", 1, None),
+        ("{{'loss': '1.5', 'epoch': '{0}'}}\n{{'eval_loss': '{1}', 'epoch': '{0}'}}\n", "eval_loss", 1, None),
+        (
+            "Epoch [{0}/20], Step [5/10], Loss: 2\nEpoch [{0}/20], Step [10/10], Loss: 1\nval_loss={1}\n",
+            "val_loss",
+            10,
+            200,
+        ),
+        ("val_loss={1}\n", "val_loss", 1, None),
+    ],
+)
+@pytest.mark.parametrize("opening", ["", OPENING, '{"seed": 0, "epochs": 20}\n'])
+def test_usual_ways_of_printing_give_the_curve(tmp_path, form, name, unit, horizon, opening):
+    curve = read(tmp_path, opening + "".join(map(form.format, EPOCHS, LOSSES)) + "Saved to out/\n")
+    assert pairs(curve, name) == [(epoch * unit, loss) for epoch, loss in zip(EPOCHS, LOSSES, strict=True)]
+    assert curve.horizon == horizon
+
+
+def test_the_printed_rate_is_the_control(tmp_path):
+    assert read(tmp_path, OPENING + PLAIN).control("lr")[1].tolist() == [0.1, 0.01, 0.001, 0.0001]
+
+
+@pytest.mark.parametrize(
+    "text", ["\ufeff" + PLAIN, PLAIN.replace("\n", "\r\n"), PLAIN.rstrip(), PLAIN.replace(" ", "\xa0")]
+)
+def test_the_way_of_saving_makes_no_difference(tmp_path, text):
+    assert read(tmp_path, text) == read(tmp_path, PLAIN)
+
+
+def test_a_half_written_line_is_left_out(tmp_path, caplog):
+    assert read(tmp_path, PLAIN + "Epoch 5/20 | Train Loss: 1.5 | Val Loss: 0.") == read(tmp_path, PLAIN)
+    assert read(tmp_path, "val_loss=0.375\nval_loss=0.125\nval_loss=0.1").last("val_loss") == 0.125
+    assert "half-written" in caplog.text
+
+
+def test_a_table_that_names_metrics_in_its_cells_stays_a_table(tmp_path):
+    curve = read(tmp_path, "step,score,file\n1,5,val_loss=0.5\n2,6,val_loss=0.4\n")
+    assert list(curve.metric_names) == ["score"]
+
+
+def test_output_beside_a_log_is_no_second_run(tmp_path):
+    read(tmp_path, PLAIN)
+    (tmp_path / "metrics.csv").write_text("step,loss\n1,0.5\n2,0.4\n")
+    assert ft.read_log(tmp_path).name == "metrics.csv"
+
+
+def test_output_past_the_limit_is_refused(tmp_path):
+    (path := tmp_path / "train.log").write_text(PLAIN * 100)
+    with path.open("ab") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(UsageError, match="up to 64 MB"):
+        ft.read_log(path)
