@@ -1,5 +1,6 @@
 """The curve: the metrics measured along a run, and the controls that were in force between them."""
 
+import struct
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,10 @@ class _Column:
         cells = np.ma.masked_array(np.full(length, np.nan), mask=True)
         cells[np.asarray(self.rows)] = self.values
         return cells
+
+
+def _doubles(cells: Sequence[Any]) -> "array[float]":
+    return array("d", struct.pack(f"{len(cells)}d", *cells))  # three times as fast as from the list
 
 
 def _growing(columns: dict[str, _Column], name: str) -> _Column:
@@ -124,15 +129,15 @@ class Curve:
 
     def extend(self, steps: Sequence[float], metrics: _Cells, controls: _Cells, skip: int = 0) -> None:
         """Add points that are in order, but for the first `skip`, from columns with None for no value."""
-        first, added = len(self._steps), array("d", steps[skip:])
+        first, added = len(self._steps), _doubles(steps[skip:])
         if first and added and added[0] < self._steps[-1]:
             raise UsageError(f"steps must not decrease, but {added[0]:g} follows {self._steps[-1]:g}")
-        every_row, parts = array("q", range(first, first + len(added))), []
+        every_row, parts = array("q", np.arange(first, first + len(added), dtype=np.int64).tobytes()), []
         for columns, named in ((self._metrics, metrics), (self._controls, controls)):
             for name, cells in named.items():
                 try:
-                    rows, values = every_row, array("d", cells[skip:])
-                except TypeError:  # some are None
+                    rows, values = every_row, _doubles(cells[skip:])
+                except struct.error:  # some are None
                     rows = array("q", (row for row in every_row if cells[skip + row - first] is not None))
                     values = array("d", (cell for cell in cells[skip:] if cell is not None))
                 if rows:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import msgspec
+
 from foretune.errors import UnknownNameError
 from foretune.space import pack, unpack
 from foretune.store.addresses import OvertakenError, StoreError
@@ -19,7 +21,6 @@ from foretune.store.owners import HEARTBEAT_SECONDS, this_process
 
 _BATCH_SECONDS = 0.2
 _DEFAULT_NAME = "default"
-_PARSED_ROWS = 256
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _Report = tuple[int, int, float, Mapping[str, float], Mapping[str, float]]
@@ -170,11 +171,10 @@ def existing_name(studies: Collection[str], name: str | None, label: str) -> str
 
 
 def decoded(rows: Sequence[str]) -> Iterator[list[Event]]:
-    """The events of each row. One parse of many rows is faster than one of each, and shares the names."""
-    for start in range(0, len(rows), _PARSED_ROWS):
-        some = rows[start : start + _PARSED_ROWS]
-        for row, events in zip(some, json.loads(f"[{','.join(some)}]"), strict=True):
-            yield unpack(events) if '"$' in row else events
+    """The events of each row. msgspec reads numbers ten times as fast, but refuses a lone surrogate."""
+    for row in rows:
+        events = json.loads(row) if "\\" in row and "\\ud" in row else msgspec.json.decode(row)
+        yield unpack(events) if "$" in row and '"$' in row else events  # one character is found far sooner
 
 
 def _points(reports: list[_Report]) -> Iterator[Event]:
