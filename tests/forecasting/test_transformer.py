@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from foretune.forecasting.transformer import Transformer
+from foretune.forecasting.transformer import Linear, Transformer
 
 
 @pytest.fixture
@@ -29,3 +29,23 @@ def test_copies_of_a_cache_go_on_from_their_own_prefix(transformer):
     transformer(prefix, cache)
     whole = transformer(torch.cat([prefix.repeat_interleave(3, 0), rest], 1))
     torch.testing.assert_close(transformer(rest, cache.repeat(3)), whole[:, 4:], atol=1e-5, rtol=0)
+
+
+def test_decoding_after_many_positions_agrees(transformer):
+    x, cache = torch.randn(2, 70, 16), transformer.new_cache(2, 70)
+    cached = torch.cat([transformer(piece, cache) for piece in x.split([67, 1, 1, 1], 1)], 1)
+    torch.testing.assert_close(cached, transformer(x), atol=1e-5, rtol=0)
+
+
+def test_skipped_positions_are_still_read(transformer):
+    x = torch.randn(2, 9, 16)
+    torch.testing.assert_close(transformer(x, skip=6), transformer(x)[:, 6:], atol=1e-5, rtol=0)
+
+
+def test_a_large_product_has_the_values_and_gradients_of_pytorchs_own():
+    torch.manual_seed(0)
+    layer, x = Linear(128, 256), torch.randn(60, 5, 128, requires_grad=True)
+    ours, theirs = layer(x.transpose(0, 1)), torch.nn.Linear.forward(layer, x.transpose(0, 1))
+    torch.testing.assert_close(ours, theirs)
+    gradients = (torch.autograd.grad(y.square().mean(), [x, *layer.parameters()]) for y in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-7, rtol=1e-4)

@@ -4,6 +4,7 @@ A sequence is the context runs (if any), the past and the future, with `TOKENS` 
 positions carry times and controls only.
 """
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,11 @@ CONTEXT_RUNS = 3
 FEATURES = 57
 SMALLEST_SCALE = 2e-4
 WIDEST = 10.0  # of a squashed value
+
+
+def _for_each_run(rows: Tensor) -> Tensor:
+    """The context runs of a batch are described together, as a batch of (batch * CONTEXT_RUNS)."""
+    return rows.repeat_interleave(CONTEXT_RUNS, 0)
 
 
 class Frame(NamedTuple):
@@ -139,6 +145,11 @@ class _Clock:
             leader.others_now if leader else self.others.gather(1, latest[..., None].expand(-1, 1, 3))
         )
 
+    def for_each_run(self) -> "_Clock":
+        clock = copy.copy(self)
+        vars(clock).update({name: _for_each_run(x) for name, x in vars(self).items() if name != "tracks"})
+        return clock
+
     def summed_at(self, times: Tensor) -> Tensor:
         return _interpolate(times.double(), self.edges.double(), self.summed)
 
@@ -196,6 +207,23 @@ def _block(numbers: list[Tensor], present: Tensor) -> Tensor:
     return functional.pad(stacked.clamp(-WIDEST, WIDEST) * present[..., None], (0, FEATURES - len(numbers)))
 
 
+def _context(
+    context: Tracks, clock: _Clock, frame: Frame, whole: list[Tensor], points: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The context runs' own tokens, and (batch, 4 * CONTEXT_RUNS, points) on how they stood at `points`."""
+    batch, clock, frame = len(points), clock.for_each_run(), Frame(*map(_for_each_run, frame))
+    other = _Clock(context.map(lambda field: field.flatten(0, 1)), clock.now, clock.until, clock)
+    groups = _Groups(~other.tracks.value.isnan())
+    numbers = [
+        *map(_for_each_run, whole),
+        *other.describe(groups, 0.0),
+        *[torch.zeros_like(clock.now)] * (4 * CONTEXT_RUNS),
+        *_levels(groups, other.tracks.value, frame),
+    ]
+    beside = torch.stack(_beside(clock, other, _for_each_run(points), frame), 1)
+    return _block(numbers, groups.present).view(batch, -1, FEATURES), beside.view(batch, 4 * CONTEXT_RUNS, -1)
+
+
 def pose(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = None) -> Question:
     """Ask how tracks (batch,) go on from step `now` to step `until`, both (batch, 1).
 
@@ -221,31 +249,14 @@ def pose(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = No
         now.clamp(0.5, 1e6).log() / 3 - 2,  # counts of tokens or samples go far beyond those of updates
         absolute * (clock.peak / 1e-3).log() / 3,
     ]
-    others = (
-        []
-        if context is None
-        else [_Clock(context.take((slice(None), run)), now, until, clock) for run in range(CONTEXT_RUNS)]
-    )
-    zero = torch.zeros_like(now)
-
-    def beside(groups: _Groups) -> list[Tensor]:
-        numbers = [number for other in others for number in _beside(clock, other, groups.last, frame)]
-        return numbers or [zero] * (4 * CONTEXT_RUNS)
-
-    blocks = []
-    for other in others:
-        values = other.tracks.value
-        groups = _Groups(~values.isnan())
-        numbers = [
-            *whole,
-            *other.describe(groups, 0.0),
-            *[zero] * (4 * CONTEXT_RUNS),
-            *_levels(groups, values, frame),
-        ]
-        blocks.append(_block(numbers, groups.present))
+    blocks, beside = [], now.new_zeros((len(now), 4 * CONTEXT_RUNS, 2 * TOKENS))
+    if context is not None:
+        block, beside = _context(context, clock, frame, whole, torch.cat([past.last, future.last], -1))
+        blocks.append(block)
+    beside_past, beside_future = (half.unbind(1) for half in beside.split(TOKENS, -1))
     paired = _levels(past, companion, companion_frame)
     gap = (5 * (past.reduce(companion, "mean") - past.reduce(tracks.value, "mean"))).asinh() * paired[0]
     seen = [*_levels(past, tracks.value, frame), past.count.log() / 2, gap, *paired[:2], *paired[5:]]
-    blocks.append(_block([*whole, *clock.describe(past, 0.0), *beside(past), *seen], past.present))
-    blocks.append(_block([*whole, *clock.describe(future, 1.0), *beside(future)], future.present))
+    blocks.append(_block([*whole, *clock.describe(past, 0.0), *beside_past, *seen], past.present))
+    blocks.append(_block([*whole, *clock.describe(future, 1.0), *beside_future], future.present))
     return Question(torch.cat(blocks, 1), frame, future.last, future.present)

@@ -60,7 +60,7 @@ class Network(nn.Module):
 
     def forward(self, tokens: Tensor) -> Outlook:
         where = (self.part + self.position).flatten(0, 1)[-tokens.shape[1] :]
-        state = self.transformer(self.embed(tokens) + where)[:, -TOKENS:]
+        state = self.transformer(self.embed(tokens) + where, skip=tokens.shape[1] - TOKENS)
         with torch.autocast(state.device.type, enabled=False):  # half precision would blur a sharp forecast
             summary = self.summary(state.float())
         return Outlook(state, 2 * summary[..., 0], summary[..., 1].clamp(-6, 3).exp(), summary[..., 2:])
