@@ -12,7 +12,7 @@ from foretune.control.actions import HOLD, MOVES, Actions, choose, move
 from foretune.control.frame import Frame
 from foretune.control.network import Network
 from foretune.forecasting import files
-from foretune.forecasting.defaults import torch_defaults
+from foretune.forecasting.defaults import one_thread, torch_defaults
 from foretune.forecasting.series import before, build_encoder
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Plan, Schedule, Setup
@@ -99,7 +99,7 @@ class Policy:
         actions, levels = self.decide(observed[:-1], seed)
         logits = self.prior(levels[-1], interval)
         if self.network is not None:
-            with torch_defaults(), torch.no_grad():
+            with torch_defaults(), one_thread(), torch.no_grad():
                 previous = before(torch.from_numpy(observed)[None])
                 inputs = self.inputs(previous, levels[None], slice(len(observed)))
                 logits = logits + self.network(*inputs)[0][0, -1].double().numpy()

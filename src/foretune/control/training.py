@@ -12,7 +12,7 @@ from foretune.control.actions import Actions, choose, move
 from foretune.control.network import Network
 from foretune.control.policy import Policy
 from foretune.control.rewards import Rewards
-from foretune.forecasting.defaults import torch_defaults
+from foretune.forecasting.defaults import threads_for, torch_defaults
 from foretune.forecasting.series import SeriesForecaster, before
 from foretune.forecasting.series.encoder import Encoder
 from foretune.records.curve import Floats
@@ -91,7 +91,8 @@ class Trainer:
             actions=torch.from_numpy(played.actions),
             rewards=torch.from_numpy(rewards).float(),
         )
-        return ppo.improve(self._network, self._optimizer, episodes, self._settings)
+        with threads_for(self._network.encoder.shape.width):
+            return ppo.improve(self._network, self._optimizer, episodes, self._settings)
 
     def practise(
         self,
@@ -110,7 +111,8 @@ class Trainer:
         """
         log = []
         for batch, luck in enumerate(np.random.default_rng(seed).integers(2**31, size=batches).tolist()):
-            played = simulate(self._playing, forecaster, runs, luck, twins=True)
+            with threads_for(self._network.encoder.shape.width):
+                played = simulate(self._playing, forecaster, runs, luck, twins=True)
             own = rewards(played.observed)
             log.append(self.update(played, own - np.roll(own, runs // 2, axis=0)))
             if progress:

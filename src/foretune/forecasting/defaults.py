@@ -1,9 +1,13 @@
 """Shields foretune's own networks from the global PyTorch settings of the user's program."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
+from threadpoolctl import ThreadpoolController
+
+_WIDE = 128  # from this width on, a network's operations are long enough to gain from threads
 
 
 @contextmanager
@@ -21,3 +25,24 @@ def torch_defaults() -> Iterator[None]:
         if torch.is_autocast_enabled("cpu"):
             stack.enter_context(torch.autocast("cpu", enabled=False))
         yield
+
+
+@functools.cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For many small operations. PyTorch's threads meet after each, and wait long if the cores are busy.
+
+    OpenMP's limit holds for the calling thread alone, where `torch.set_num_threads` would reach the others.
+    """
+    # Asking also has PyTorch set its count, which it does once in each thread and would undo the limit.
+    with _openmp().limit(limits=1) if torch.get_num_threads() > 1 else nullcontext():
+        yield
+
+
+def threads_for(width: int) -> AbstractContextManager[None]:
+    """One thread for a narrow network, and the program's own number for a wide one."""
+    return one_thread() if width < _WIDE else nullcontext()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from foretune.forecasting import files
+from foretune.forecasting.defaults import one_thread
 from foretune.forecasting.fitting import Progress
 from foretune.forecasting.pretrained.features import TOKENS
 from foretune.forecasting.pretrained.network import Network, Outlook, Size
@@ -49,6 +50,7 @@ class PretrainedForecaster:
         return files.save(folder, kind=KIND, version=FORMAT, tensors=tensors, description=description)
 
     @torch.inference_mode()
+    @one_thread()
     def sample(
         self,
         curve: Curve,
@@ -77,6 +79,7 @@ class PretrainedForecaster:
         return Paths(inquiry.steps[-count:], inquiry.scale.backward(values))
 
     @torch.inference_mode()
+    @one_thread()
     def differences(
         self,
         curve: Curve,

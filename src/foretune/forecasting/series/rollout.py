@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from foretune.errors import UsageError
-from foretune.forecasting.defaults import torch_defaults
+from foretune.forecasting.defaults import threads_for, torch_defaults
 from foretune.forecasting.series.decoder import Decoder
 
 _CACHE_BYTES = 2**25  # runs are sampled in groups whose keys and values fit in this
+_FEWEST_ROWS = ((2**27, 512), (2**29, 64))  # bytes allowed to reach so many, since each step has a fixed cost
 _MAX_CACHE_BYTES = 2**33
 
 
@@ -95,7 +96,8 @@ class Rollout:
         settings = self._controls(controls, self.diverged.shape)
         if not (settings.isfinite().all(1) | self.diverged).all():
             raise UsageError(f"a control for point {self.points} is not finite: give the value to simulate")
-        values = self._model.draw(self._previous, settings, self._static, self._memory, self._noise)
+        with threads_for(self._model.encoder.shape.width):
+            values = self._model.draw(self._previous, settings, self._static, self._memory, self._noise)
         self.diverged = self.diverged | values.isnan().any(1)
         self._previous = values.masked_fill(self.diverged[:, None], torch.nan)
         return self._previous.clone()
@@ -109,7 +111,8 @@ def simulate(
     paths = torch.empty((runs, samples, points, encoder.shape.metrics), dtype=torch.float64)
     paths[:, :, :seen] = prefix[:, None]
     each = encoder.cache_bytes(points)
-    rows = max(_CACHE_BYTES * (16 if controls.is_cuda else 1) // each, min(2**29 // each, 64), 1)
+    fewest = max(min(allowed // each, count) for allowed, count in _FEWEST_ROWS)
+    rows = max(_CACHE_BYTES * (16 if controls.is_cuda else 1) // each, fewest, 1)
     together, seeds = max(rows // samples, 1), torch.Generator().manual_seed(seed)
     for first in range(0, runs, together):
         group = slice(first, first + together)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from foretune.errors import UsageError
+from foretune.forecasting.defaults import threads_for
 from foretune.forecasting.fitting import History, Progress, Training, train
 from foretune.forecasting.series.data import SeriesData
 from foretune.forecasting.series.decoder import Decoder
@@ -75,4 +76,5 @@ def fit_model(
         total = sum(float((model.loss(values[r], controls[r], static[r]) * counted[r]).sum()) for r in parts)
         return total / float(counted[torch.cat(parts)].sum())
 
-    return train(model, loss, training, validate=validate if len(held_out) else None, progress=progress)
+    with threads_for(model.encoder.shape.width):
+        return train(model, loss, training, validate=validate if len(held_out) else None, progress=progress)
