@@ -65,3 +65,16 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(ft.UsageError, match="damaged"):
         checkpoints.load(tmp_path)
+
+
+def test_tied_weights_and_views_come_back_whole_and_apart(tmp_path):
+    import torch
+
+    weight = torch.arange(12.0).view(3, 4)
+    state = {"row": weight[1], "tied": weight, "again": weight, "turned": weight.T, "none": weight[:0]}
+    state["conjugate"] = torch.tensor([1 + 2j]).conj()
+    checkpoints.save(tmp_path, state, 0)
+    loaded, _ = checkpoints.load(tmp_path)
+    torch.testing.assert_close(loaded, state, atol=0, rtol=0)
+    loaded["tied"].zero_()
+    assert torch.equal(loaded["again"], weight)

@@ -31,10 +31,9 @@ def save(folder: Path, state: Any, step: float) -> None:
     draft = folder / f"{FILE}.part"
     try:
         if framework == "pt":
-            import torch
             from safetensors.torch import save_file as save_tensors
 
-            save_tensors({key: torch.as_tensor(array) for key, array in arrays.items()}, draft, header)
+            save_tensors(_unshared(arrays), draft, header)
         else:
             from safetensors.numpy import save_file
 
@@ -89,8 +88,7 @@ def _split(value: Any, where: str, arrays: dict[str, Any]) -> Any:
     """`value` as plain data. Its arrays move to `arrays`, under the path that leads to them."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        # A copy: safetensors refuses tensors that share memory, as tied weights do.
-        arrays[where] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        arrays[where] = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
         return {_KIND: "tensor", "value": where}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays[where] = np.array(value, order="C")
@@ -111,6 +109,19 @@ def _split(value: Any, where: str, arrays: dict[str, Any]) -> Any:
         "save its state_dict()" if hasattr(value, "state_dict") else "save tensors, arrays and plain data"
     )
     raise UsageError(f"{where} is a {type(value).__name__}, which a checkpoint cannot hold; {way_out}")
+
+
+def _unshared(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """As tensors. Only those that share memory, as tied weights do, are copied: safetensors refuses them."""
+    import torch
+
+    tensors, seen = {}, set()
+    for key, array in arrays.items():
+        tensor = torch.as_tensor(array)
+        address = tensor.untyped_storage().data_ptr()
+        tensors[key] = tensor.clone() if address in seen else tensor
+        seen.add(address)
+    return tensors
 
 
 def _join(value: Any, file: Any) -> Any:
