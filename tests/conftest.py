@@ -1,10 +1,12 @@
 import importlib.util
+import math
 import os
 import uuid
 from contextlib import ExitStack
 
 import pytest
 
+import foretune as ft
 from benchmarks.services import postgresql
 
 
@@ -47,3 +49,28 @@ def postgresql_url(postgresql_server):
     with psycopg.connect(postgresql_server, autocommit=True) as connection:
         connection.execute(f"CREATE SCHEMA {schema}")
     return f"{postgresql_server}?options=-csearch_path%3D{schema}&application_name={schema}"
+
+
+@pytest.fixture(scope="session")
+def stopped_store(tmp_path_factory):
+    """A study of 12 runs, of which those with odd numbers were stopped half-way. Tests only read it."""
+
+    class Odd:
+        def reason_to_stop(self, trial, search):
+            return "it is <i>odd</i>" if trial.number % 2 and trial.curve.last_step >= 100 else None
+
+    def train(run):
+        while run.step < 200 and not run.should_stop:
+            floor = (math.log10(run.config["lr"]) + 2) ** 2 / 4 + 0.01 * run.controls["lr"]
+            loss = floor + (1 + run.step / 10) ** -0.5
+            run.report(step=run.step + 10, val_loss=loss, train_loss=loss - 0.1)
+
+    space = {
+        "lr": ft.Float(1e-4, 1, log=True, live=True),
+        "kind": ft.Choice(["a", "b"]),
+        "depth": ft.Int(1, 9, when={"kind": "a"}),
+    }
+    store = tmp_path_factory.mktemp("stopped") / "runs.db"
+    with ft.Study(space, minimize="val_loss", steps=200, store=store, stopper=Odd(), seed=0) as study:
+        study.optimize(train, 12)
+    return store

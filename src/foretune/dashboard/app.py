@@ -26,6 +26,7 @@ from foretune.plots.style import as_svg, new_figure
 from foretune.records.trial import State, Trial
 from foretune.study.results import trial_table
 from foretune.views import figures, table
+from foretune.views.outlooks import worth_forecasting
 from foretune.views.report import report
 
 _STATIC = Path(__file__).with_name("static")
@@ -128,9 +129,8 @@ class _Answers:
             return state
         view = shown.view
         early = [trial for trial in view.trials if table.ended_early(trial)]
-        running = [trial for trial in view.runs if trial.state is State.RUNNING]
-        paused = [trial for trial in early if trial.state is State.PAUSED]
-        first = [*running[:1], *paused[-1:], *view.ranked[:1], *view.trials[:1]]
+        unfinished = worth_forecasting(view, view.metrics[0]) if view.metrics else []
+        first = [*unfinished, *view.ranked[:1], *view.trials[:1]]
         return state | {
             "source": source.label,
             "study": shown.name,
@@ -141,7 +141,9 @@ class _Answers:
             "metrics": view.metrics,
             "objectives": [one.name for one in view.ledger.objectives],
             "states": [table.EARLY, *(one.value for one in State if view.states[one])],
-            "reasons": [[one.number, one.state.value, one.reason] for one in early[: -_REASONS - 1 : -1]],
+            "reasons": [
+                [one.number, one.state.value, table.reason_of(one)] for one in early[: -_REASONS - 1 : -1]
+            ],
             "early": len(early),
             "notes": view.notes[:200],
             "stamps": shown.stamps(),

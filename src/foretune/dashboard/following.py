@@ -1,4 +1,4 @@
-"""Keeps the dashboard's views up to date, as often as a small share of one core allows."""
+"""Keeps the dashboard's views up to date, as often as a small share of the processor allows."""
 
 import math
 import os
@@ -7,14 +7,19 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import loky
+import numpy as np
+import psutil
+
 from foretune.errors import UsageError
+from foretune.records.curve import Floats
 from foretune.records.trial import State
 from foretune.store.journal import existing_name
 from foretune.views.figures import TITLES
 from foretune.views.sources import Source
 from foretune.views.view import View
 
-_SHARE = 0.05  # of a core, over time
+_SHARE, _IDLE_SHARE = 0.02, 0.2  # of each core, up to ten of them; and of one more that stands idle
 _SAVINGS, _DEBT = 1.5, 1.5  # seconds of the processor: what may be spent at once, and what is at most owed
 
 
@@ -49,16 +54,23 @@ class Following:
         self._shown: dict[str, Shown] = {}
         self._lock = threading.Lock()
         self._seconds = lambda: time.process_time() + seconds_elsewhere()
+        self._cores = loky.cpu_count()  # it knows of a container's quota
         self.begin()
 
     def begin(self) -> None:
         """The work so far is forgiven."""
-        self._credit, self._since = _SAVINGS, (time.monotonic(), self._seconds())
+        self._credit, self._clocks = _SAVINGS, self._read_clocks()
+
+    def _read_clocks(self) -> Floats:
+        """Seconds on the wall, of this dashboard's work, and of idle cores, if they are ours to use."""
+        idle = psutil.cpu_times().idle if self._cores == os.cpu_count() else 0
+        return np.array([time.monotonic(), self._seconds(), idle])
 
     def _has_credit(self) -> bool:
-        (then, spent), self._since = self._since, (time.monotonic(), self._seconds())
-        saved = min(self._credit + _SHARE * (self._since[0] - then), _SAVINGS)
-        self._credit = max(saved - (self._since[1] - spent), -_DEBT)
+        before, self._clocks = self._clocks, self._read_clocks()
+        passed, spent, idle = self._clocks - before
+        earned = _SHARE * min(self._cores, 10) * passed + _IDLE_SHARE * min(idle, passed)
+        self._credit = max(min(self._credit + earned, _SAVINGS) - spent, -_DEBT)
         return self._credit > 0
 
     def current(self, name: str | None) -> Shown:

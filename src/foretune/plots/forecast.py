@@ -59,11 +59,13 @@ def thinned(steps: Floats, values: Floats, most: int) -> tuple[Floats, Floats]:
     return np.add.reduceat(steps, starts, dtype=np.float64) / counts, np.add.reduceat(values, starts) / counts
 
 
-def draw_ahead(axes: "Axes", fan: Fan, colour: str, line: str = "", band: str = "", **style: Any) -> None:
+def draw_ahead(
+    axes: "Axes", fan: Fan, colour: str, line: str = "", band: str = "", shade: float = 0.2, **style: Any
+) -> None:
     """The median and the band, with these labels."""
     steps, median, low, high = fan.ahead()
     axes.plot(steps, median, **{"color": colour, "linewidth": 1.8, "label": line} | style)
-    axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0, label=band)
+    axes.fill_between(steps, low, high, color=colour, alpha=shade, linewidth=0, label=band)
 
 
 def draw(fans: Sequence[Fan]) -> "Figure":

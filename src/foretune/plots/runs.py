@@ -8,9 +8,9 @@ import numpy as np
 
 from foretune.plots.forecast import Fan, draw_ahead, thinned
 from foretune.plots.marks import BEST, HUGE, STATE_COLOURS, Spots, key, log_scale, window
-from foretune.plots.style import COLOURS, INK, literal, tidy
+from foretune.plots.style import COLOURS, INK, PALE, literal, tidy
 from foretune.records.curve import Curve, Floats
-from foretune.records.trial import Trial
+from foretune.records.trial import SET_ASIDE, State, Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _ALL_POINTS = 8000  # of a panel, shared among its curves
 _SPOTS = 48
 _BARS = 120
-_SAVED = "#a6d9c7"
 
 
 @dataclass(frozen=True)
@@ -49,11 +48,15 @@ def curves(
     if log:
         log_scale(axes)
     spots = _lines(axes, lines, series)
+    colours = _key_of(lines)
     for line in lines:
         if fan := fans.get(line.trial.number):
-            draw_ahead(axes, fan, line.colour, linestyle="--", linewidth=1.3)
+            colour = line.colour
+            if line.trial.state in SET_ASIDE:  # a grey band would be lost among the curves
+                colour = colours["if resumed"] = STATE_COLOURS[State.PAUSED]
+            draw_ahead(axes, fan, colour, shade=0.2 / len(fans) ** 0.5, linestyle="--", linewidth=1.3)
             spots.append(Spots(axes, fan.steps, fan.median, line.trial.number))
-    key(axes, {line.label: line.colour for line in reversed(lines) if line.label})
+    key(axes, colours)
     return spots
 
 
@@ -67,12 +70,16 @@ def controls(panel: "FigureBase", lines: Sequence[Line], names: Sequence[str]) -
         if len(peaks) and peaks.max() > 30 * peaks.min():
             axes.set_ylim(peaks.min() / 20, peaks.max() * 2)
             log_scale(axes)
-        axes.set_ylabel(literal(name, 16))
+        axes.set_ylabel(literal(name, 14), fontsize=9)
         spots += _lines(axes, having, series)
     panels[-1].set_xlabel("step")
     panel.align_ylabels(panels)
-    key(panels[0], {line.label: line.colour for line in reversed(lines) if line.label})
+    key(panels[0], _key_of(lines))
     return spots
+
+
+def _key_of(lines: Sequence[Line]) -> dict[str, str]:
+    return {line.label: line.colour for line in reversed(lines)}
 
 
 def _lines(axes: "Axes", lines: Sequence[Line], series: Sequence[tuple[Floats, Floats]]) -> list[Spots]:
@@ -98,7 +105,8 @@ def _lines(axes: "Axes", lines: Sequence[Line], series: Sequence[tuple[Floats, F
 
 def trial(panel: "FigureBase", curve: Curve, metric: str, planned: Fan | None, changed: Fan | None) -> None:
     """One run with its controls. If the forecasts start before its end, the rest shows what came true."""
-    names = sorted(curve.control_names, key="lr".__ne__)[:3]
+    moving = [name for name in curve.control_names if name == "lr" or _moves(curve.control(name)[1])]
+    names = sorted(moving, key="lr".__ne__)[:3]
     heights = [3.2, *[1] * len(names)]
     top, *below = map(
         tidy, panel.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
@@ -126,26 +134,29 @@ def trial(panel: "FigureBase", curve: Curve, metric: str, planned: Fan | None, c
     key(top, colours)
 
 
+def _moves(values: Floats) -> bool:
+    return not np.allclose(values, values[:1], rtol=1e-6, atol=0)
+
+
 def stops(panel: "FigureBase", trials: Sequence[Trial], saved: Floats, length: float) -> list[Spots]:
     """A column for each trial: the steps that it reached, and above them those that stopping it saved."""
     axes = tidy(panel.subplots())
-    axes.grid(False, axis="x")
+    axes.grid(False)
     rank = {state: place for place, state in enumerate(STATE_COLOURS)}
     states = np.array([rank[one.state] for one in trials])
     reached = np.array([one.curve.last_step for one in trials], dtype=np.float64)
     order = np.lexsort((-reached, states))
-    states, reached, saved = states[order], reached[order], np.maximum(saved[order], 0)
+    states, reached, is_spared = states[order], reached[order], saved[order] > 0
     colours, places = {}, np.arange(len(trials))
     for state, place in rank.items():
         if (chosen := states == place).any():
             colours[state.value] = STATE_COLOURS[state]
             _columns(axes, places[chosen], 0 * reached[chosen], reached[chosen], STATE_COLOURS[state])
-    # A child that starts from its parent's weights saves the steps below it, which the state's colour covers.
-    if (chosen := (saved > 0) & (reached < length)).any():
-        colours["saved"] = _SAVED
+    if (chosen := is_spared & (reached < length)).any():
+        colours["saved"] = PALE
         tops = np.where(chosen, np.maximum(reached, length), reached)
-        _columns(axes, places, reached, tops, _SAVED, 0.55)
-    axes.set(xlabel="trials, by state and length", ylabel="steps", xlim=(0, len(trials)), ylim=(0, None))
+        _columns(axes, places, reached, tops, PALE)
+    axes.set(xlabel="runs, by state and length", ylabel="steps", xlim=(0, len(trials)), ylim=(0, None))
     axes.locator_params(axis="x", integer=True)
     key(axes, colours)
     numbers, some = np.array([one.number for one in trials])[order], slice(None, None, len(trials) // 300 + 1)
@@ -155,7 +166,7 @@ def stops(panel: "FigureBase", trials: Sequence[Trial], saved: Floats, length: f
     ]
 
 
-def _columns(axes: "Axes", places: Floats, low: Floats, high: Floats, colour: str, alpha: float = 1) -> None:
+def _columns(axes: "Axes", places: Floats, low: Floats, high: Floats, colour: str) -> None:
     """Neighbours as one shape, with gaps between them if they are few."""
     if len(places) > _BARS:
         some = np.linspace(0, len(places) - 1, 600).astype(int)
@@ -163,4 +174,4 @@ def _columns(axes: "Axes", places: Floats, low: Floats, high: Floats, colour: st
     else:
         x = (places[:, None] + [0.08, 0.08, 0.92, 0.92]).ravel()
         low, high = np.repeat(low, 4), np.column_stack([low, high, high, low]).ravel()
-    axes.fill_between(x, low, high, color=colour, alpha=alpha, linewidth=0)
+    axes.fill_between(x, low, high, color=colour, linewidth=0)

@@ -9,7 +9,7 @@ from foretune.plots.marks import BEST, GREY, STATE_COLOURS, Spots, dots, key, wi
 from foretune.plots.style import COLOURS, INK, literal, tidy
 from foretune.records.curve import Floats
 from foretune.records.trial import Objective, Trial
-from foretune.space import Choice, Parameter
+from foretune.space import Choice, Normal, Parameter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ def best(
         colours["best so far"] = BEST
         spots.append(dots(axes, numbers[new], records[new], numbers[new], BEST, 6))
     limits = window(_results(trials, index)[1], records[-1:])
-    axes.set(xlabel="trial", ylabel=literal(objective.name, 40), ylim=limits)
+    axes.set(xlabel="number", ylabel=literal(objective.name, 40), ylim=limits)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1, nbins=6)
     key(axes, dict(reversed(colours.items())))
     return spots
@@ -72,7 +72,8 @@ def importance(panel: "FigureBase", shares: Mapping[str, float]) -> None:
     bars = axes.barh(range(len(shares)), list(shares.values()), height=0.6, color=COLOURS[0])
     axes.bar_label(bars, [f"{share:.0%}" for share in shares.values()], padding=4, fontsize=9)
     axes.set_yticks(range(len(shares)), [literal(name, 22) for name in shares])
-    axes.set(xlim=(0, 1.15 * max(shares.values()) or 1), ylim=(max(len(shares), 4) - 0.4, -0.6), xticks=[])
+    spare = 0.5 + max(4 - len(shares), 0) / 2
+    axes.set(xlim=(0, 1.15 * max(shares.values()) or 1), ylim=(len(shares) - 1 + spare, -spare), xticks=[])
     axes.spines["bottom"].set_visible(False)
     axes.grid(False)
 
@@ -92,8 +93,8 @@ def parallel(
     columns += [_objective_axis(_results(trials, index)[1]) for index in range(len(objectives))]
     heights, places = np.column_stack([column for column, _ in columns]), np.arange(len(columns))
     goodness = np.linspace(0, 1, len(trials))
-    colours = colormaps["viridis"](0.9 - 0.65 * goodness)
-    colours[:, 3] = (0.3 if len(trials) < 60 else 0.1) + 0.6 * goodness**4
+    colours = colormaps["viridis"](0.88 - 0.58 * goodness)
+    colours[:, 3] = (0.55 if len(trials) < 60 else 0.2) + 0.45 * goodness**4
     paths = [np.column_stack([places, row]) for row in heights]
     axes.add_collection(LineCollection(paths, colors=colours, linewidths=1))
     axes.plot(places, heights[-1], color=BEST, linewidth=2.2)
@@ -101,7 +102,7 @@ def parallel(
     _label(axes, [*parameters, *(one.name for one in objectives)], [ticks for _, ticks in columns])
     axes.set(xlim=(-0.1, places[-1] + 0.55), ylim=(min(heights.min(), 0) - 0.05, 1.05), yticks=[])
     axes.spines[:].set_visible(False)
-    key(axes, {"best": BEST, "better": "#3b528b", "worse": "#bddf26"})
+    key(axes, {"best": BEST, "better": "#355f8d", "worse": "#b0dd2f"})
     at = np.linspace(0, places[-1], 6 * places[-1] + 1)
     return [
         Spots(axes, at, np.interp(at, places, row), one.number)
@@ -125,21 +126,30 @@ def _parameter_axis(
     name: str, parameter: Parameter, trials: Sequence[Trial]
 ) -> tuple[Floats, dict[float, str]]:
     units = np.array([parameter.encode(one.config[name]) if name in one.config else np.nan for one in trials])
-    if parameter.size <= (_MOST_OPTIONS if isinstance(parameter, Choice) else 5):
-        marks = (np.arange(parameter.size) + 0.5) / parameter.size
+    if isinstance(parameter, Choice) or parameter.size <= 5:
+        count = int(min(parameter.size, _MOST_OPTIONS))
+        values = [parameter.decode((place + 0.5) / count) for place in range(count)]
     else:
-        marks = np.linspace(0.02, 0.98, 4) if hasattr(parameter, "std") else np.linspace(0, 1, 4)
-    values = [parameter.decode(mark) for mark in marks.tolist()]
-    ticks = {parameter.encode(one): f"{one:.3g}" if isinstance(one, float) else str(one) for one in values}
+        margin = 0.02 * isinstance(parameter, Normal)
+        values = _round_values(parameter.decode(margin), parameter.decode(1 - margin), parameter.log)
+    ticks = {parameter.encode(one): f"{one:.5g}" if isinstance(one, float) else str(one) for one in values}
     if np.isnan(units).any():
         ticks[_INACTIVE] = "unused"
     return np.nan_to_num(np.clip(units, 0, 1), nan=_INACTIVE), ticks
 
 
-def _objective_axis(values: Floats) -> tuple[Floats, dict[float, str]]:
-    from matplotlib.ticker import MaxNLocator
+def _round_values(low: float, high: float, log: bool = False) -> list[float]:
+    from matplotlib.ticker import LogLocator, MaxNLocator
 
+    if log and high > 8 * low:
+        marks = LogLocator(subs=(1, 3) if high < 500 * low else (1,), numticks=7).tick_values(low, high)
+    else:
+        marks = MaxNLocator(5, steps=[1, 2, 5, 10], integer=isinstance(low, int)).tick_values(low, high)
+    slack = 1e-9 * min(high - low, abs(low) or 1)
+    return [float(mark) for mark in marks if low - slack <= mark <= high + slack]
+
+
+def _objective_axis(values: Floats) -> tuple[Floats, dict[float, str]]:
     low, high = window(values, values[-1:])
-    marks = [mark for mark in MaxNLocator(5).tick_values(low, high) if low <= mark <= high]
-    ticks = {(mark - low) / (high - low): f"{mark:.6g}" for mark in marks}
+    ticks = {(mark - low) / (high - low): f"{mark:.6g}" for mark in _round_values(low, high)}
     return (np.clip(values, low, high) - low) / (high - low), ticks

@@ -16,10 +16,16 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # by Okabe and Ito
 
-INK = "#404040"
+INK, PALE = "#404040", "#c4e8db"
 
 # An SVG follows the reader's theme by itself, so that one drawing serves both.
-_IN_THE_DARK = {"#000000": "#c9ced6", INK: "#d7dbe0", "#ffffff": "#1a1d23", COLOURS[0]: "#4aa8e8"}
+_IN_THE_DARK = {
+    "#000000": "#c9ced6",
+    INK: "#d7dbe0",
+    "#ffffff": "#1a1d23",
+    COLOURS[0]: "#4aa8e8",
+    PALE: "#1b4a3d",
+}
 _THEME = (
     "<style>text{font-family:system-ui,sans-serif!important}"
     f"@media(prefers-color-scheme:dark){{svg{{fill:{_IN_THE_DARK['#000000']}}}"

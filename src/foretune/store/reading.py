@@ -50,7 +50,7 @@ def snapshot(ledger: Ledger) -> Ledger:
 def _detach(ledger: Ledger, number: int) -> None:
     """Give the ledger its own copy of the parts of a trial that grow in place."""
     trial = ledger.trials[number]
-    ledger.trials[number] = replace(trial, curve=copy.deepcopy(trial.curve), decisions=list(trial.decisions))
+    ledger.trials[number] = replace(trial, curve=copy.deepcopy(trial.curve), decisions=trial.decisions[:])
 
 
 class Watch:

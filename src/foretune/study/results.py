@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 RERUN_OF = "rerun_of"
-CUT_SHORT = (State.STOPPED, State.PAUSED, State.DIVERGED)
+_CUT_SHORT = (State.STOPPED, State.PAUSED, State.DIVERGED)
 
 
 def ranked(ledger: Ledger) -> list[Trial]:
@@ -103,7 +103,7 @@ def steps_saved(ledger: Ledger, trial: Trial) -> float | None:
         return None
     if trial.state is State.COMPLETE:
         return (trial.curve.last_step or ledger.length) - trial.trained
-    return ledger.length - trial.trained if trial.state in CUT_SHORT else None
+    return ledger.length - trial.trained if trial.state in _CUT_SHORT else None
 
 
 def as_data(ledger: Ledger, trial: Trial) -> dict[str, Any]:

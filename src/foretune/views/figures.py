@@ -14,6 +14,7 @@ from foretune.records.trial import State, Trial
 from foretune.study import results
 from foretune.study.importance import importance
 from foretune.views.outlooks import LEVEL, Answerer, answer, bands
+from foretune.views.table import ended_early
 from foretune.views.view import View
 
 if TYPE_CHECKING:
@@ -120,14 +121,19 @@ def _count(shown: int, trials: int, view: View) -> str:
     return f"{shown:,} of {trials:,} {noun}" if shown < trials else f"{trials:,} {noun}"
 
 
+def _having(view: View, metric: str) -> list[Trial]:
+    having = [trial for trial in view.runs if trial.curve.last(metric) is not None]
+    return (view.of_logs and [one for one in having if len(one.curve.series(metric)[0]) > 1]) or having
+
+
 def _curves(view: View, options: Options) -> Drawing:
     if not view.metrics:
         raise NothingToShowError("no trial has a curve; run.report(loss=...) adds a point to one")
     metric = view.metric(options.metric)
-    having = [trial for trial in view.runs if trial.curve.last(metric) is not None]
+    having = _having(view, metric)
     fans = {} if options.answerer is None else bands(view, metric, options.answerer)
     lines = _lines(view, having, _CURVES, list(fans))
-    caption = f"{_count(len(lines), len(view.trials), view)}"
+    caption = _count(len(lines), len(view.trials), view)
     if len(having) < len(view.trials):
         caption += f"; {len(view.trials) - len(having):,} with no curve of {metric}"
     if fans:
@@ -138,16 +144,22 @@ def _curves(view: View, options: Options) -> Drawing:
 def _controls(view: View, options: Options) -> Drawing:
     if not view.controls:
         raise NothingToShowError("no run records a control, such as its learning rate")
-    lines = _lines(view, [trial for trial in view.runs if trial.curve.control_names], _CONTROL_CURVES)
+    steered = [trial for trial in view.runs if trial.curve.control_names]
+    if view.of_logs and view.metrics:  # a folder may hold runs of other tasks, on other scales
+        steered = [
+            one for one in _having(view, view.metric(options.metric)) if one.curve.control_names
+        ] or steered
+    lines = _lines(view, steered, _CONTROL_CURVES)
+    names = [name for name in view.controls if any(name in one.trial.curve.control_names for one in lines)]
     caption = f"The values in force during {_count(len(lines), len(view.trials), view)}."
-    return Drawing(caption, lambda panel: runs.controls(panel, lines, view.controls[:_CONTROLS]))
+    return Drawing(caption, lambda panel: runs.controls(panel, lines, names[:_CONTROLS]))
 
 
 def _stops(view: View, options: Options) -> Drawing:
     if not view.runs:
         raise NothingToShowError("no trial has a curve, so none can be stopped early")
     saved = np.array([results.steps_saved(view.ledger, trial) or 0 for trial in view.trials], dtype=float)
-    early = sum(view.states[state] for state in results.CUT_SHORT)
+    early = sum(map(ended_early, view.trials))
     caption = f"{early:,} of {_count(len(view.trials), len(view.trials), view)} ended early"
     if view.compute:
         caption += f". Saved: {max(view.compute['saved'], 0):,.1f} full runs"

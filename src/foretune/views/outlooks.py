@@ -25,7 +25,7 @@ SHAPES: dict[str, Callable[[Floats], Floats]] = {
 }
 LEVEL = 0.9
 _KNOTS = 33
-_BANDS = 8
+_BANDS, _ASIDE = 8, 3
 _SIBLINGS, _CANDIDATES = 3, 200
 
 
@@ -157,8 +157,8 @@ def siblings(view: View, trial: Trial, curve: Curve, metric: str) -> list[Trial]
     return [view.trials[number] for _, number in near[:_SIBLINGS]]
 
 
-def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:
-    """For the running trials, and then for the most promising of those that were set aside."""
+def worth_forecasting(view: View, metric: str) -> list[Trial]:
+    """The running trials, and then the most promising of those that were set aside."""
     sign = -1 if view.maximizes(metric) else 1
 
     def promise(trial: Trial) -> tuple[bool, float]:
@@ -176,8 +176,12 @@ def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:
     ]
     running = [trial for trial in unfinished if trial.state is State.RUNNING][-_BANDS:]
     aside = sorted((trial for trial in unfinished if trial.state is not State.RUNNING), key=promise)
+    return [*running, *aside[: min(_BANDS - len(running), _ASIDE)]]
+
+
+def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:
     fans = {}
-    for trial in [*running, *aside[: min(_BANDS - len(running), 3)]]:
+    for trial in worth_forecasting(view, metric):
         context = [other.curve for other in siblings(view, trial, trial.curve, metric)]
         query = Query(
             trial.curve, metric, view.maximizes(metric), context, until_of(view, trial, trial.curve)

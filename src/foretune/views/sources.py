@@ -3,13 +3,13 @@
 import os
 import time
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from foretune.errors import UsageError
+from foretune.forecasting.answers.metrics import divergence_step
 from foretune.logs.names import higher_is_better
 from foretune.logs.reading import apart, logs_of
 from foretune.records.curve import Curve
@@ -17,7 +17,7 @@ from foretune.records.trial import Objective, State, Trial
 from foretune.space import Space
 from foretune.store.addresses import locate
 from foretune.store.ledger import Ledger
-from foretune.views.view import RUN, View, ordered
+from foretune.views.view import MAIN, RUN, View, main_metric
 
 if TYPE_CHECKING:
     from foretune.logs.sources import Source as Files
@@ -139,26 +139,28 @@ class Logs:
 
 def _ledger_of(runs: list[tuple[Curve, bool]]) -> Ledger:
     """The objective is the metric that is the main one of the most runs."""
-    mains = Counter(name for curve, _ in runs for name in ordered(curve.metric_names)[:1])
-    metric = mains.most_common(1)[0][0] if mains else "loss"
+    mains = [main_metric(curve) for curve, _ in runs]
+    metric = next((name for name, _ in Counter(mains).most_common() if name), "loss")
     ledger = _blank(Objective(metric, bool(higher_is_better(metric))))
-    for number, (curve, is_live) in enumerate(runs):
-        state, reason = _state_of(curve, is_live)
-        trial = Trial(number, state, {}, curve, 0, origin="imported", reason=reason, tags={RUN: curve.name})
-        value = curve.last(metric)
+    for number, ((curve, is_live), main) in enumerate(zip(runs, mains, strict=True)):
+        state, reason = _state_of(curve, main, is_live)
+        # A single value, such as that of a final test, is no result to rank among curves.
+        values = curve.series(metric)[1] if metric in curve.metric_names else np.zeros(0)
+        result = (values[-1].item(),) if len(values) > 1 and np.isfinite(values[-1]) else ()
+        tags = {RUN: curve.name, MAIN: main}
         ledger.trials.append(
-            trial if value is None or not np.isfinite(value) else replace(trial, values=(value,))
+            Trial(number, state, {}, curve, 0, result, origin="imported", reason=reason, tags=tags)
         )
     return ledger
 
 
-def _state_of(curve: Curve, is_live: bool) -> tuple[State, str | None]:
-    from foretune.forecasting.answers.metrics import divergence_step
-
-    for metric in ordered(curve.metric_names)[:1]:
-        steps, values = curve.series(metric)
-        if len(steps) and (step := divergence_step(curve, metric, steps, values)) is not None:
-            return State.DIVERGED, f"{metric} is not finite from step {step:,.10g} on"
+def _state_of(curve: Curve, metric: str | None, is_live: bool) -> tuple[State, str | None]:
+    if (
+        metric
+        and curve.last(metric) is not None
+        and (step := divergence_step(curve, metric, *curve.series(metric))) is not None
+    ):
+        return State.DIVERGED, f"{metric} is not finite from step {step:,.10g} on"
     # A run need not log its very last step.
     left = curve.horizon and curve.horizon - curve.last_step - np.diff(curve.steps[-3:]).max(initial=0)
     if curve.horizon and (curve.last_step >= curve.horizon or (not is_live and left <= 0)):

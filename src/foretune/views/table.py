@@ -9,7 +9,7 @@ from typing import Any
 from foretune.errors import UnknownNameError
 from foretune.records.trial import State, Trial
 from foretune.study import results
-from foretune.views.view import View, ordered, short
+from foretune.views.view import MAIN, View, short
 
 EARLY = "ended early"
 _MORE_METRICS = 4
@@ -31,8 +31,8 @@ def columns(view: View) -> list[Column]:
     found += [_objective(index, name) for index, name in enumerate(aims)]
     if view.of_logs:
         if any(not trial.values for trial in view.trials):
-            found.append(Column("main", "main metric", lambda one: _main(one)[0]))
-            found.append(Column("last", "its last value", lambda one: _main(one)[1]))
+            found.append(Column("main", MAIN, lambda one: one.tags[MAIN]))
+            found.append(Column("last", "its last value", lambda one: one.curve.last(one.tags[MAIN])))
     elif any(trial.forecast is not None for trial in view.trials):
         found.append(Column("forecast", "forecast", lambda one: None if _is_done(one) else one.forecast))
     found += map(_parameter, view.space.names)
@@ -44,7 +44,7 @@ def columns(view: View) -> list[Column]:
     if any(trial.parent is not None for trial in view.trials):
         found.append(Column("parent", "parent", lambda one: one.parent))
     if not view.of_logs:
-        found.append(Column("seconds", "seconds", lambda one: one.seconds, "{:.2f}".format))
+        found.append(Column("seconds", "seconds", lambda one: one.seconds, _seconds))
     return [*found, Column("reason", "reason", reason_of)]
 
 
@@ -69,9 +69,8 @@ def _metric(name: str) -> Column:
     return Column(f"metric:{name}", name, lambda trial: trial.curve.last(name))
 
 
-def _main(trial: Trial) -> tuple[str | None, float | None]:
-    names = ordered(trial.curve.metric_names)
-    return (names[0], trial.curve.last(names[0])) if names else (None, None)
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.0f}" if seconds >= 100 else f"{seconds:.3g}"
 
 
 def _is_done(trial: Trial) -> bool:
@@ -79,6 +78,10 @@ def _is_done(trial: Trial) -> bool:
 
 
 def reason_of(trial: Trial) -> str | None:
+    """A run that was paused and never taken up again says only that; its last decision says why."""
+    last = trial.decisions[-1] if trial.decisions else None
+    if trial.state is State.STOPPED and last and last.action == "pause" and last.reason != trial.reason:
+        return f"{last.reason}; {trial.reason}"
     return trial.reason or ("outside the limits" if trial.violation else None)
 
 
@@ -137,7 +140,7 @@ def detail(view: View, trial: Trial) -> dict[str, Any]:
             "steps saved": saved or None,
             "stopper's forecast": None if trial.forecast is None else short(trial.forecast) + spread,
             "parent": None if trial.parent is None else f"trial {trial.parent} at step {trial.branched_at}",
-            "seconds": trial.seconds and round(trial.seconds, 2),
+            "seconds": trial.seconds and _seconds(trial.seconds),
             "seed": trial.seed,
             "origin": trial.origin,
         }

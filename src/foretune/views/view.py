@@ -2,10 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
+
 from foretune.errors import UnknownNameError, UsageError
+from foretune.forecasting.answers.metrics import ENOUGH_POINTS
 from foretune.logs.names import by_interest, control_of, counters_among, higher_is_better
 from foretune.logs.reading import listed
 from foretune.records.curve import Curve
@@ -15,7 +18,7 @@ from foretune.store.ledger import Ledger
 from foretune.study import results
 from foretune.study.settings import in_words
 
-RUN = "run"  # the tag that holds the name of a log's run
+RUN, MAIN = "run", "main metric"  # the tags of a log's run: its name, and what it is judged by
 
 
 def short(cell: Any) -> str:
@@ -25,11 +28,19 @@ def short(cell: Any) -> str:
     return "" if cell is None else str(cell)
 
 
-def ordered(names: list[str]) -> list[str]:
+@lru_cache(maxsize=256)
+def _ordered(names: tuple[str, ...]) -> list[str]:
     """Metrics from the most telling down, without those that only count steps or repeat a control."""
     counters = counters_among(names)
     rest = [name for name in names if name not in counters and not control_of(name)]
-    return list(dict.fromkeys([*by_interest(names), *rest])) or names
+    return list(dict.fromkeys([*by_interest(names), *rest] or names))
+
+
+def main_metric(curve: Curve) -> str | None:
+    """As a forecast picks it: the most telling one that has enough values."""
+    names = _ordered(tuple(curve.metric_names))
+    enough = (name for name in names if np.isfinite(curve.series(name)[1]).sum() >= ENOUGH_POINTS)
+    return next(enough, names[0] if names else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +91,20 @@ class View:
 
     @cached_property
     def metrics(self) -> list[str]:
-        names = [*dict.fromkeys(name for trial in self.runs for name in trial.curve.metric_names)]
-        return self._objectives_first(names)
+        """The objectives come first. Logs may differ in their names, so there the common ones follow."""
+        counts = Counter(name for trial in self.runs for name in trial.curve.metric_names)
+        aims = [one.name for one in self.ledger.objectives if one.name in counts]
+        names = _ordered(tuple(counts))
+        return list(
+            dict.fromkeys(
+                [*aims, *(sorted(names, key=counts.__getitem__, reverse=True) if self.of_logs else names)]
+            )
+        )
 
     def metrics_of(self, curve: Curve) -> list[str]:
-        return self._objectives_first(curve.metric_names)
-
-    def _objectives_first(self, names: list[str]) -> list[str]:
-        aims = [one.name for one in self.ledger.objectives if one.name in names]
-        return list(dict.fromkeys([*aims, *ordered(names)]))
+        names = curve.metric_names
+        first = [main_metric(curve)] if self.of_logs else [one.name for one in self.ledger.objectives]
+        return list(dict.fromkeys([*(name for name in first if name in names), *_ordered(tuple(names))]))
 
     @cached_property
     def controls(self) -> list[str]:

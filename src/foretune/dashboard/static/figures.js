@@ -63,6 +63,8 @@ const cards = [...document.querySelectorAll("[data-figure]")].map((node) => {
 function choices(figure) {
   const curves = { metric: $("#metric").value, log: $("#log").checked };
   const results = { objective: $("#objective").value, against: $("#against").value };
+  if (figure === "controls") return page.names ? { metric: curves.metric } : {};
+  if (figure === "stops") return {};
   return figure === "curves" ? curves : figure ? results : { ...curves, ...results };
 }
 
