@@ -77,6 +77,13 @@ def test_output_beside_a_log_is_no_second_run(tmp_path):
     assert ft.read_log(tmp_path).name == "metrics.csv"
 
 
+def test_a_folder_with_no_other_log_gives_its_outputs(tmp_path):
+    for name in ("slurm-7.out", "stdout", "train.log"):
+        (tmp_path / name).write_text(PLAIN)
+    (tmp_path / "config.json").write_text('{"lr": 0.1, "epochs": 20}')
+    assert [curve.name for curve in ft.read_logs(tmp_path)] == ["slurm-7.out", "stdout", "train.log"]
+
+
 def test_output_past_the_limit_is_refused(tmp_path):
     (path := tmp_path / "train.log").write_text(PLAIN * 100)
     with path.open("ab") as file:

@@ -79,13 +79,16 @@ def _open(path: Path) -> list[Log]:
         raise UsageError(f"{path} does not exist: give the path of a log, or of a run's folder")
     if not path.is_dir():
         return logs_of(sources.file_source(path), path)
-    logs, refusals = [], []
-    for source in sources.runs_in(path):
-        try:
-            logs += logs_of(source, path)
-        except UsageError as error:
-            refusals.append(str(error))
-    if not logs:
+    for printed in (False, True):
+        logs, refusals = [], []
+        for source in sources.runs_in(path, printed=printed):
+            try:
+                logs += logs_of(source, path)
+            except UsageError as error:
+                refusals.append(str(error))
+        if logs:
+            break
+    else:
         raise UsageError(
             refusals[0] if refusals else f"{path} holds no training log: name the log's own file"
         )

@@ -32,7 +32,7 @@ _PANDAS_RANGE = re.compile(
 def read_file(path: Path, *, printed: bool = False) -> Sheet:
     """Read a file, and the horizon where its tool keeps that in a file beside it.
 
-    With `printed`, it may also be a program's saved output. In a folder that would double the run's own log.
+    With `printed`, it may also be a program's saved output.
     """
     sheet = _read_by_content(path, printed)
     settings = path.parent / _SETTINGS_FILES.get(path.name, "")
@@ -125,8 +125,11 @@ def _joint_source(
     return Source(folder, [path for _, path in files], partial(_read_together, reader, files))
 
 
-def runs_in(folder: Path) -> Iterator[Source]:
-    """Each possible run at or below a folder."""
+def runs_in(folder: Path, *, printed: bool = False) -> Iterator[Source]:
+    """Each possible run at or below a folder.
+
+    Saved output often repeats a log near it, so ask for `printed` only where there is no other.
+    """
     metrics = folder if _is_mlflow_metrics(folder.resolve()) else folder / "metrics"
     if _is_mlflow_metrics(metrics.resolve()) and metrics.is_dir():
         files = [(p.relative_to(metrics).as_posix(), p) for p in sorted(metrics.rglob("*")) if p.is_file()]
@@ -150,12 +153,15 @@ def runs_in(folder: Path) -> Iterator[Source]:
         if events:
             yield _joint_source(folder, trackers.read_events, events)
         for entry in entries:
-            if entry.is_file() and (entry.suffix.lower() in _SUFFIXES or entry.name == "mlflow.db"):
-                yield file_source(entry, printed=False)
+            is_output = printed and (entry.suffix.lower() == ".out" or entry.name == "stdout")
+            if entry.is_file() and (
+                entry.suffix.lower() in _SUFFIXES or entry.name == "mlflow.db" or is_output
+            ):
+                yield file_source(entry, printed=printed)
     for entry in entries:
         if entry.is_dir() and not entry.is_symlink() and entry not in splits:
             with suppress(PermissionError, FileNotFoundError):  # another user's, or deleted meanwhile
-                yield from runs_in(entry)
+                yield from runs_in(entry, printed=printed)
 
 
 def _events_in(folder: Path) -> list[Path]:
