@@ -155,7 +155,7 @@ def _with_no_leader(track: Track, search: Search) -> Decision:
     can_wait = not trial.decisions and trial.origin != "given" and (trial.saves or progress < _LATEST_RESTART)
     is_opening = pacing.is_opening(search, search.used - progress - 1e-9)
     if can_wait and is_opening and pacing.leaves_a_choice(trial, search):
-        reason = f"{now} waits while the first configs are compared; the most promising is finished first"
+        reason = f"{now} is set aside after a first look; only the most promising configs are taken up again"
         return Decision("pause" if trial.saves else "stop", reason)
     return Decision("go on", f"{now} has no finished run to be compared with")
 
