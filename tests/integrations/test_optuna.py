@@ -278,3 +278,20 @@ def test_reports_out_of_order_are_read_in_order():
 def test_a_sampler_that_cannot_serve_is_refused(sampler, complaint):
     with pytest.raises(ft.UsageError, match=complaint):
         ForetuneSampler(sampler)
+
+
+def test_the_pruner_goes_on_when_later_trials_bring_new_parameters():
+    def objective(trial):
+        for index in range(trial.number + 1):
+            trial.suggest_float(f"x{index}", 0, 1)
+        for epoch in range(10):
+            trial.report(
+                loss := (5 if trial.number == 4 else 1 - 0.1 * trial.number) + 1 / (1 + epoch), epoch
+            )
+            if trial.should_prune():
+                raise optuna.TrialPruned
+        return loss
+
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0), pruner=ForecastPruner())
+    study.optimize(objective, n_trials=5)
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 4 + ["PRUNED"]

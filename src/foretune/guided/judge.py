@@ -142,7 +142,9 @@ class Judge:
 
     def _check(self, trial: Trial, rung: int, index: int) -> Check | None:
         earlier = bisect.bisect_left(self._numbers, trial.number)
-        version = trial.curve, len(trial.curve), trial.state is State.COMPLETE, self._numbers[:earlier]
+        # A check holds its config as a point of the space, which grows as Optuna's trials bring parameters.
+        space, is_complete = self._search.space, trial.state is State.COMPLETE
+        version = trial.curve, len(trial.curve), is_complete, self._numbers[:earlier], space
         known, checks = self._checked.get(trial.number, (None, {}))
         if known != version:
             if len(self._checked) > 4 * _SAMPLED:
