@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from foretune.errors import UsageError
-from foretune.forecasting.defaults import torch_defaults
+from foretune.forecasting.defaults import one_thread, torch_defaults
 
 DESCRIPTION = "model.json"
 MAX_DESCRIPTION_BYTES = 2**24
@@ -95,6 +95,7 @@ def load(folder: Folder, *, kind: str, version: int) -> tuple[dict[str, Tensor],
 
 
 @torch_defaults()
+@one_thread()
 def restore(folder: Folder, build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Module:
     """The module that `build` makes from a loaded description, holding the loaded tensors."""
     try:

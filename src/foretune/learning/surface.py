@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
-from threadpoolctl import ThreadpoolController
 
 from foretune.learning.chart import Chart
 from foretune.learning.designs import Design
 from foretune.records.curve import Curve, Floats
 from foretune.records.trial import Objective
+from foretune.samplers.blas import one_blas_thread
 from foretune.samplers.gaussian.kernel import axis_basis
 from foretune.samplers.gaussian.process import Evidence, Posterior
 
@@ -28,8 +28,6 @@ _CANDIDATES, _CONTENDERS = 240, 100
 _NEAREST, _FURTHEST = 0.04, 0.28  # the spreads of candidates for a run, as shares of each range
 _SURPRISES = ndtri((np.arange(8) + 0.5) / 8)
 _TAIL, _FEWEST_IN_TAIL = 0.1, 5
-# These matrices are small, and while training keeps the cores busy, threads would mostly wait for each other.
-_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def final_loss(curve: Curve, objective: Objective) -> float:
 class Surface:
     """Of `charts`, it takes the one in which the runs make most sense. One of them must be sound."""
 
-    @_BLAS.wrap(limits=1)
+    @one_blas_thread()
     def __init__(
         self, charts: Sequence[Chart], outcomes: Sequence[Outcome], generator: np.random.Generator
     ) -> None:
@@ -77,7 +75,7 @@ class Surface:
         fitted = np.mean([posterior.fitted[:, 0] for posterior in self._posteriors], axis=0)
         self._leaders = points[np.argsort(fitted, kind="stable")[:5]]
 
-    @_BLAS.wrap(limits=1)
+    @one_blas_thread()
     def best(self, free: Mask, fixed: Design, generator: np.random.Generator) -> Design:
         """The design with the best expected result, less a margin for doubt. It may never have been run.
 
@@ -85,7 +83,7 @@ class Surface:
         """
         return self._chart.design(self._climb(free, fixed, generator)[0])
 
-    @_BLAS.wrap(limits=1)
+    @one_blas_thread()
     def promising(
         self, free: Mask, fixed: Design, pending: Sequence[Design], generator: np.random.Generator
     ) -> Design:
@@ -102,7 +100,7 @@ class Surface:
         gains = sum(_knowledge_gradient(posterior, chart.inputs(points)) for posterior in posteriors)
         return chart.design(points[np.argmax(gains)])
 
-    @_BLAS.wrap(limits=1)
+    @one_blas_thread()
     def expected(self, designs: Sequence[Design]) -> Floats:
         """Their losses. Beyond the range of those that were seen, the nearest end of it."""
         means = self._predict(np.array([self._chart.point(design) for design in designs]))[0]
