@@ -1,0 +1,1 @@
+"""Times every command and public function, on a small input, a usual one and one ten times that."""
