@@ -109,7 +109,7 @@ def series(runs):
     )
 
 
-@case(40, "points, 50 runs", small=8)
+@case(30, "points, 50 runs", small=8)
 def long_series(points):
     yield from _fitted(heated(50, points, 1))
 

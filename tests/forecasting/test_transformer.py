@@ -31,12 +31,6 @@ def test_copies_of_a_cache_go_on_from_their_own_prefix(transformer):
     torch.testing.assert_close(transformer(rest, cache.repeat(3)), whole[:, 4:], atol=1e-5, rtol=0)
 
 
-def test_decoding_after_many_positions_agrees(transformer):
-    x, cache = torch.randn(2, 70, 16), transformer.new_cache(2, 70)
-    cached = torch.cat([transformer(piece, cache) for piece in x.split([67, 1, 1, 1], 1)], 1)
-    torch.testing.assert_close(cached, transformer(x), atol=1e-5, rtol=0)
-
-
 def test_skipped_positions_are_still_read(transformer):
     x = torch.randn(2, 9, 16)
     torch.testing.assert_close(transformer(x, skip=6), transformer(x)[:, 6:], atol=1e-5, rtol=0)

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _LARGE_PRODUCT = 5_000_000  # multiplications
-_MANY_KEYS = 48
 
 
 class Linear(nn.Linear):
@@ -58,12 +57,9 @@ class Block(nn.Module):
             memory[0, :, :, start : start + length] = key
             memory[1, :, :, start : start + length] = value
             key, value = memory[..., : start + length, :]
-        if length == 1 and start >= _MANY_KEYS and x.is_cpu:  # the fused kernel is slow for one query
-            attended = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
-        else:
-            attended = functional.scaled_dot_product_attention(
-                query, key, value, attn_mask=mask, is_causal=mask is None and length > 1
-            )
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=mask, is_causal=mask is None and length > 1
+        )
         x = x[:, skip:] + self.dropout(self.attention_out(attended.transpose(1, 2)[:, skip:].flatten(2)))
         return x + self.dropout(self.feed_forward(x))
 
