@@ -4,9 +4,10 @@ python -m benchmarks.dashboard [--trials 1000 10000] [--repeats 3]
 """
 
 import argparse
-import multiprocessing
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -115,10 +116,10 @@ def busy(run: ft.Run) -> None:
     train(run, 60_000)
 
 
-def search(store: Path, ends, seconds: float) -> None:
-    with study_in(store) as study:
-        study.optimize(busy, seconds=seconds, workers=2, callback=lambda _: ends.put(time.time()))
-    ends.put(None)
+def search(store: str, seconds: float) -> None:
+    """Prints the time at which each trial ends."""
+    with study_in(Path(store)) as study:
+        study.optimize(busy, seconds=seconds, workers=2, callback=lambda _: print(time.time(), flush=True))
 
 
 def processor_seconds(processes: list[psutil.Process]) -> float:
@@ -131,12 +132,12 @@ def processor_seconds(processes: list[psutil.Process]) -> float:
 
 def throughput(browser, store: Path, repeats: int) -> str:
     """One search on two workers. Spells with a page open, its loading included, lie between spells with none."""
-    context, page = multiprocessing.get_context("spawn"), browser.new_page(viewport=VIEWPORT)
-    ends, edges, shares = context.Queue(), [], []
+    page, edges, shares = browser.new_page(viewport=VIEWPORT), [], []
     with tempfile.TemporaryDirectory() as folder, dashboard(copy := shutil.copy(store, folder)) as (url, _):
-        length = 3 + ALONE_SECONDS + repeats * (ALONE_SECONDS + WATCHED_SECONDS)
-        (searcher := context.Process(target=search, args=(Path(copy), ends, length))).start()
-        times = [ends.get() for _ in range(6)]  # both workers have started
+        length = 5 + ALONE_SECONDS + repeats * (ALONE_SECONDS + WATCHED_SECONDS)
+        program = f"from benchmarks.dashboard import search; search({copy!r}, {length})"
+        searcher = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=harness.ROOT)
+        times = [float(searcher.stdout.readline()) for _ in range(6)]  # both workers have started
         family = {searcher.pid, *(child.pid for child in psutil.Process(searcher.pid).children(True))}
         watchers = [one for one in psutil.Process().children(True) if one.pid not in family]
         for spell in range(2 * repeats + 1):
@@ -146,8 +147,8 @@ def throughput(browser, store: Path, repeats: int) -> str:
             time.sleep(max(edges[-1] + (WATCHED_SECONDS if spell % 2 else ALONE_SECONDS) - time.time(), 0))
             shares.append((processor_seconds(watchers) - before) / (time.time() - edges[-1]))
         edges.append(time.time())
-        times += iter(ends.get, None)
-        searcher.join()
+        times += map(float, searcher.stdout)
+        searcher.wait()
     rates = np.diff(np.interp(edges, times, np.arange(len(times)))) / np.diff(edges)
     losses = 1 - rates[1::2] / ((rates[:-1:2] + rates[2::2]) / 2)
     return (

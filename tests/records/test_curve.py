@@ -63,3 +63,14 @@ def test_bad_columns_are_named(steps, metrics, message):
 def test_an_unknown_metric_lists_those_found():
     with pytest.raises(KeyError, match="found: loss, lr"):
         ft.Curve([1], {"loss": [1]}, {"lr": [0.1]}).series("los")
+
+
+def test_extending_by_columns_is_appending_each_point():
+    steps, loss, rate = [1, 2, 2, 5], [3, None, float("nan"), 1.5], [None, 0.1, None, None]
+    for skip in range(5):
+        whole, each = Curve([0], {"loss": [9]}), Curve([0], {"loss": [9]})
+        whole.extend(steps, {"loss": loss}, {"lr": rate}, skip)
+        for step, *cells in list(zip(steps, loss, rate, strict=True))[skip:]:
+            named = zip(("loss", "lr"), cells, strict=True)
+            each.append(step, *({} if cell is None else {name: cell} for name, cell in named))
+        assert whole == each

@@ -124,7 +124,8 @@ class _Answers:
     def state(self, request: Request) -> dict[str, Any]:
         asked, source = request.query_params, self._following.source
         shown = self._following.latest(asked.get("study"), now="now" in asked)
-        state = {"version": shown.version, "trouble": shown.trouble, "studies": source.names}
+        state: dict[str, Any] = {"version": shown.version, "trouble": shown.trouble, "studies": source.names}
+        state["sparing"] = not self._following.has_room and shown.view.states[State.RUNNING] > 0
         if asked.get("version") == shown.version:
             return state
         view = shown.view

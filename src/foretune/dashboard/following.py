@@ -59,6 +59,7 @@ class Following:
 
     def begin(self) -> None:
         """The work so far is forgiven."""
+        self.has_room = True  # whether a core was partly idle up to the latest look
         self._credit, self._clocks = _SAVINGS, self._read_clocks()
 
     def _read_clocks(self) -> Floats:
@@ -69,6 +70,7 @@ class Following:
     def _has_credit(self) -> bool:
         before, self._clocks = self._clocks, self._read_clocks()
         passed, spent, idle = self._clocks - before
+        self.has_room = bool(idle > passed / 4)
         earned = _SHARE * min(self._cores, 10) * passed + _IDLE_SHARE * min(idle, passed)
         self._credit = max(min(self._credit + earned, _SAVINGS) - spent, -_DEBT)
         return self._credit > 0

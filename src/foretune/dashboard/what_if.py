@@ -49,7 +49,7 @@ def respond(view: View, number: int, form: Form, answerer: Answerer) -> tuple[Dr
             f"{metric} of {name}.", lambda panel: runs.trial(panel, trial.curve, metric, None, None)
         )
         return bare, {"refusal": str(error)}
-    fans = answer.planned.fan, answer.changed and answer.changed.fan
+    fans = answer.planned.fan, answer.changed.fan if answer.changed else None
     caption = f"{metric} of {name}, forecast to step {answer.until:,.10g} with {outlooks.LEVEL:.0%} bands."
     schedule = answer.schedule
     rows = (

@@ -64,7 +64,8 @@ def draw_ahead(
 ) -> None:
     """The median and the band, with these labels."""
     steps, median, low, high = fan.ahead()
-    axes.plot(steps, median, **{"color": colour, "linewidth": 1.8, "label": line} | style)
+    style.setdefault("linewidth", 1.8)
+    axes.plot(steps, median, color=colour, label=line, **style)
     axes.fill_between(steps, low, high, color=colour, alpha=shade, linewidth=0, label=band)
 
 

@@ -48,7 +48,7 @@ def located(spots: Iterable[Spots]) -> list[list[float]]:
     for one in spots:
         points = one.axes.transData.transform(np.column_stack([one.x, one.y]))
         box, whole = one.axes.bbox, one.axes.figure.bbox
-        inside = ((points >= box.min - 1) & (points <= box.max + 1)).all(axis=1)
+        inside = ((points + 1 >= box.min) & (points - 1 <= box.max)).all(axis=1)
         shares = [0, 1] + points / whole.size * [1, -1]
         rows.append(np.column_stack([shares, np.broadcast_to(one.numbers, len(shares))])[inside])
     table = np.concatenate(rows)[::-1]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
 
-_ALL_POINTS = 8000  # of a panel, shared among its curves
+_ALL_POINTS = 6000  # of a panel, shared among its curves
 _SPOTS = 48
 _BARS = 120
 
@@ -98,7 +98,8 @@ def _lines(axes: "Axes", lines: Sequence[Line], series: Sequence[tuple[Floats, F
     axes.add_collection(LineCollection(paths, colors=colours, linewidths=widths))
     # A dot at its end shows where a run stopped, and shows a run of one point at all.
     if paths:
-        axes.scatter(*np.array([path[-1] for path in paths]).T, s=10, c=colours, linewidths=0, zorder=3)
+        x, y = np.array([path[-1] for path in paths]).T
+        axes.scatter(x, y, s=10, c=colours, linewidths=0, zorder=3)
     axes.autoscale_view()
     return spots
 
@@ -147,7 +148,7 @@ def stops(panel: "FigureBase", trials: Sequence[Trial], saved: Floats, length: f
     reached = np.array([one.curve.last_step for one in trials], dtype=np.float64)
     order = np.lexsort((-reached, states))
     states, reached, is_spared = states[order], reached[order], saved[order] > 0
-    colours, places = {}, np.arange(len(trials))
+    colours, places = {}, np.arange(len(trials), dtype=np.float64)
     for state, place in rank.items():
         if (chosen := states == place).any():
             colours[state.value] = STATE_COLOURS[state]

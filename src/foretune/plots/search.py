@@ -1,7 +1,7 @@
 """Figures of a search's results: the best so far, parallel coordinates, importance and the Pareto front."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -117,7 +117,9 @@ def _label(axes: "Axes", names: Sequence[str], ticks: Sequence[Mapping[float, st
         for height, label in labels.items():
             text = literal(label, max(room, 8))
             axes.text(place + 0.04, height, text, fontsize=8, va="center", bbox=backing, in_layout=False)
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > room else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > room else {}
+    )
     axes.set_xticks(range(len(names)), [literal(name, 18) for name in names], fontsize=9, **slant)
     axes.tick_params(length=0)
 

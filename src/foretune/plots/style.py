@@ -48,7 +48,7 @@ body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 2rem aut
 h1, p {{ overflow-wrap: anywhere }} img {{ max-width: 100% }} p {{ margin: .3rem 0 }}
 div {{ overflow: auto; max-height: 80vh; margin: .5rem 0 }} table {{ border-collapse: collapse }}
 th, td {{ text-align: left; padding: .2rem 1.2rem .2rem 0; border-bottom: 1px solid #8884 }}
-td {{ white-space: nowrap }}
+td:not(:last-child) {{ white-space: nowrap }} td {{ vertical-align: top }}
 </style>
 <h1>{title}</h1>
 {body}

@@ -11,7 +11,7 @@ import numpy as np
 from foretune.errors import UsageError
 from foretune.plots.forecast import Fan, thinned
 from foretune.records.curve import Curve, Floats
-from foretune.records.trial import State, Trial
+from foretune.records.trial import SET_ASIDE, State, Trial
 from foretune.schedules import Table
 from foretune.views.view import View
 
@@ -169,7 +169,7 @@ def worth_forecasting(view: View, metric: str) -> list[Trial]:
     unfinished = [
         trial
         for trial in view.runs
-        if trial.state in (State.RUNNING, State.PAUSED, State.STOPPED, State.INTERRUPTED)
+        if _may_go_on(view, trial)
         and len(trial.curve) > 2
         and trial.curve.last_step < (horizon_of(view, trial) or math.inf)
         and metric in trial.curve.metric_names
@@ -177,6 +177,14 @@ def worth_forecasting(view: View, metric: str) -> list[Trial]:
     running = [trial for trial in unfinished if trial.state is State.RUNNING][-_BANDS:]
     aside = sorted((trial for trial in unfinished if trial.state is not State.RUNNING), key=promise)
     return [*running, *aside[: min(_BANDS - len(running), _ASIDE)]]
+
+
+def _may_go_on(view: View, trial: Trial) -> bool:
+    """An old log that names no end counts as complete, but may be the first part of a run."""
+    if view.of_logs and trial.state is State.COMPLETE and not trial.curve.horizon:
+        rates = trial.curve.control("lr")[1] if "lr" in trial.curve.control_names else np.ones(1)
+        return bool(len(rates) and rates[-1] > np.fmax.reduce(rates) / 5)
+    return trial.state in (State.RUNNING, State.INTERRUPTED, *SET_ASIDE)
 
 
 def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:

@@ -35,4 +35,5 @@ def _parts(view: View, options: Options) -> "Iterator[Figure | Heading | Table |
         yield Heading("Runs" if view.of_logs else "Trials")
         yield Table([one.name for one in shown], table.rows(shown, table.select(view)))
     if view.notes:
-        yield from (Heading("Notes on the logs"), *view.notes)
+        yield Heading("Notes on the logs")
+        yield from view.notes

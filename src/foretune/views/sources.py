@@ -162,8 +162,8 @@ def _state_of(curve: Curve, metric: str | None, is_live: bool) -> tuple[State, s
     ):
         return State.DIVERGED, f"{metric} is not finite from step {step:,.10g} on"
     # A run need not log its very last step.
-    left = curve.horizon and curve.horizon - curve.last_step - np.diff(curve.steps[-3:]).max(initial=0)
-    if curve.horizon and (curve.last_step >= curve.horizon or (not is_live and left <= 0)):
+    slack = 0 if is_live else np.diff(curve.steps[-3:]).max(initial=0)
+    if curve.horizon and curve.last_step + slack >= curve.horizon:
         return State.COMPLETE, None
     if is_live:
         return State.RUNNING, None

@@ -72,13 +72,11 @@ const urlOf = ({ node, picture }) => address(`api/figure/${node.id}`, { ...choic
 const isStale = (card) => card.url !== urlOf(card) || card.stamp !== page.stamps[card.node.id];
 const isVacant = (card) => card.node.classList.contains("vacant");
 
-/** Those in sight first. One that is out of sight is drawn once, and then waits until it is looked at. */
+/** Those in sight first. One that is out of sight is drawn once, unless training needs the processor. */
 function next() {
   const stale = cards.filter(isStale);
-  return (
-    stale.find((card) => isInSight(card.node)) ??
-    stale.find((card) => card.url !== urlOf(card) || isVacant(card))
-  );
+  const isDue = (card) => isVacant(card) || (card.url !== urlOf(card) && !page.sparing);
+  return stale.find((card) => isInSight(card.node)) ?? stale.find(isDue);
 }
 
 async function draw(card, hurry) {
@@ -105,7 +103,10 @@ async function draw(card, hurry) {
 }
 
 export const refreshFigures = inTurn(async () => {
-  for (let card; page.count && !document.hidden && (card = next()); ) await draw(card, true);
+  for (let card; page.count && !document.hidden && (card = next()); ) {
+    if (page.forecasting && !isInSight(card.node)) await page.forecasting; // the user waits for that one
+    else await draw(card, true);
+  }
 });
 
 export function forgetFigures() {

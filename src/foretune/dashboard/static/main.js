@@ -44,7 +44,7 @@ const poll = inTurn(async () => {
   try {
     const state = await get(address("api/state", page.version ? { version: page.version } : { now: true }));
     if (page.lost) (forgetFigures(), forgetTrial());
-    const isNews = state.version !== page.version || page.lost;
+    const isNews = state.version !== page.version || state.sparing !== page.sparing || page.lost;
     Object.assign(page, state, { lost: false });
     offer($("#study"), page.studies);
     if (isNews) $("#study").value = page.study;

@@ -48,8 +48,10 @@ const refreshForecast = inTurn(async () => {
   if (asked?.url === url && asked.stamp === shown.stamp) return;
   $("#forecast").classList.toggle("waits", asked?.url !== url);
   asked = { url, stamp: shown.stamp };
+  const request = get(url);
+  page.forecasting = request.catch(() => {}).then(() => (page.forecasting = null));
   try {
-    const answer = await get(url);
+    const answer = await request;
     await picture.show(answer);
     showOutcome(answer);
   } catch (error) {
