@@ -4,7 +4,7 @@ A parameter's total index is the share of the objective's variance over the spac
 held still, interactions included. The trees follow Geurts et al. (2006), the estimator Jansen (1999).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,8 @@ from foretune.errors import UsageError
 from foretune.records.curve import Floats
 from foretune.records.trial import State, Trial
 from foretune.space import Choice, Space
+
+Indices = NDArray[np.intp]
 
 _TREES = 48
 _DEPTH = 14
@@ -45,18 +47,31 @@ def importance(space: Space, trials: Sequence[Trial], objective: int, sign: floa
     if not len(space) or np.ptp(targets[chosen]) == 0:
         return dict.fromkeys(space.names, 0.0)
     targets = (targets[chosen] - targets.min()) / np.ptp(targets)
-    forest = [_grow(_features(space, points), targets, rng) for _ in range(_TREES)]
-
-    def predict(units: Floats) -> Floats:
-        features = _features(space, space.snap(units))
-        return np.mean([tree.predict(features) for tree in forest], axis=0)
-
-    first, second = rng.random((2, _PROBES, len(space)))
-    base = predict(first)
-    swaps = (np.where(np.arange(len(space)) == column, second, first) for column in range(len(space)))
-    totals = np.array([np.mean((predict(swapped) - base) ** 2) for swapped in swaps])
+    features = _features(space, points)
+    forest = _Trees.joined([_grow(features, targets, rng) for _ in range(_TREES)])
+    totals = _total_effects(space, forest, rng)
     shares = totals / (totals.sum() or 1)
     return {space.names[column]: float(shares[column]) for column in np.argsort(-shares, kind="stable")}
+
+
+def _total_effects(space: Space, forest: "_Trees", rng: np.random.Generator) -> Floats:
+    """For each parameter, the mean squared change of the prediction when it alone is drawn again."""
+    first, second = rng.random((2, _PROBES, len(space)))
+    features = _features(space, space.snap(first))
+    roots, probes = np.repeat(forest.roots, _PROBES), np.tile(np.arange(_PROBES), _TREES)
+    *path, leaves = forest.descend(roots, features, probes)
+    # A prediction changes only where a changed feature is asked on the way, which is rare among many.
+    asks = np.zeros((features.shape[1], len(roots)), dtype=bool)
+    for nodes in path:
+        asks[forest.feature[nodes], np.arange(len(roots))] = True
+    totals = []
+    for column in range(len(space)):
+        swapped = _features(space, space.snap(np.where(np.arange(len(space)) == column, second, first)))
+        again = np.flatnonzero(asks[(swapped != features).any(axis=0)].any(axis=0))
+        *_, moved = forest.descend(roots[again], swapped, probes[again])
+        changes = np.bincount(probes[again], forest.value[moved] - forest.value[leaves[again]], _PROBES)
+        totals.append(np.mean((changes / _TREES) ** 2))
+    return np.array(totals)
 
 
 def _features(space: Space, points: Floats) -> Floats:
@@ -71,25 +86,33 @@ def _features(space: Space, points: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Tree:
+class _Trees:
     """Node n sends a row to `left[n]`, or the node after it if the row is above the cut. A leaf keeps it."""
 
-    feature: NDArray[np.intp]
+    feature: Indices
     cut: Floats
-    left: NDArray[np.intp]
+    left: Indices
     value: Floats
+    roots: Sequence[int] = (0,)
 
-    def predict(self, features: Floats) -> Floats:
-        rows, nodes = np.arange(len(features)), np.zeros(len(features), dtype=np.intp)
+    @classmethod
+    def joined(cls, trees: Sequence["_Trees"]) -> "_Trees":
+        roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])]).tolist()
+        parts = [(t.feature, t.cut, t.left + root, t.value) for t, root in zip(trees, roots, strict=True)]
+        feature, cut, left, value = map(np.concatenate, zip(*parts, strict=True))
+        return cls(feature, cut, left, value, roots)
+
+    def descend(self, nodes: Indices, features: Floats, rows: Indices) -> Iterator[Indices]:
+        """The nodes that the rows pass, from `nodes` down to their leaves."""
+        yield nodes
         for _ in range(_DEPTH):
-            nodes = self.left[nodes] + (features[rows, self.feature[nodes]] > self.cut[nodes])
-        return self.value[nodes]
+            yield (nodes := self.left[nodes] + (features[rows, self.feature[nodes]] > self.cut[nodes]))
 
 
-def _grow(features: Floats, targets: Floats, rng: np.random.Generator) -> _Tree:
+def _grow(features: Floats, targets: Floats, rng: np.random.Generator) -> _Trees:
     """Grows all nodes of a level at once. Each tries one random cut of every feature, and takes the best."""
     size = 2 * len(targets)
-    tree = _Tree(np.zeros(size, dtype=np.intp), np.full(size, np.inf), np.arange(size), np.zeros(size))
+    tree = _Trees(np.zeros(size, dtype=np.intp), np.full(size, np.inf), np.arange(size), np.zeros(size))
     nodes, used = np.zeros(len(targets), dtype=np.intp), 1
     for depth in range(_DEPTH + 1):
         order = np.argsort(nodes, kind="stable")
