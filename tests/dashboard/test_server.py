@@ -84,6 +84,11 @@ def test_a_linear_what_if_is_the_public_schedule_and_the_plan_is_the_plain_forec
         assert answer[name]["numbers"]["median"] == pytest.approx(expected, rel=1e-4)
 
 
+def test_a_complete_run_is_forecast_from_half_way_unless_it_is_to_go_further(url):
+    defaults = [ask(url, "what-if/2", **form)["defaults"] for form in ({}, {"until": 300})]
+    assert [(one["start"], one["until"]) for one in defaults] == [("100", "200"), ("200", "300")]
+
+
 def test_the_table_is_sorted_and_filtered_and_the_csv_follows_it(url, stopped_store):
     trials = ft.Study(store=stopped_store).trials
     stopped = sorted(trials[1::2], key=lambda trial: -trial.config["lr"])

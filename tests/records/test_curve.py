@@ -68,7 +68,7 @@ def test_an_unknown_metric_lists_those_found():
 def test_extending_by_columns_is_appending_each_point():
     steps, loss, rate = [1, 2, 2, 5], [3, None, float("nan"), 1.5], [None, 0.1, None, None]
     for skip in range(5):
-        whole, each = Curve([0], {"loss": [9]}), Curve([0], {"loss": [9]})
+        whole, each = ft.Curve([0], {"loss": [9]}), ft.Curve([0], {"loss": [9]})
         whole.extend(steps, {"loss": loss}, {"lr": rate}, skip)
         for step, *cells in list(zip(steps, loss, rate, strict=True))[skip:]:
             named = zip(("loss", "lr"), cells, strict=True)

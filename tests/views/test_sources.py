@@ -49,6 +49,11 @@ def test_a_log_that_is_half_written_or_unreadable_costs_no_other(tmp_path):
     assert ["junk.csv" in view.notes[0], "shown as last read" in view.notes[1]] == [True, True]
 
 
+def test_printed_output_is_a_log_where_the_folder_has_no_other(tmp_path):
+    (tmp_path / "a.out").write_text("".join(f"step {step} loss {1 / step:.3f}\n" for step in range(1, 9)))
+    assert runs(open_source(str(tmp_path)).look("")) == [("a.out", 8, "running")]
+
+
 def test_no_link_leads_out_of_the_folder(tmp_path):
     inside, outside = tmp_path / "logs", tmp_path / "logs-private"
     write(outside / "secret.csv", 5)

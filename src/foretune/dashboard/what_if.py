@@ -6,6 +6,7 @@ from typing import Any
 
 from foretune.errors import UsageError
 from foretune.plots import runs
+from foretune.records.trial import State, Trial
 from foretune.views import outlooks
 from foretune.views.figures import Drawing
 from foretune.views.outlooks import Answer, Answerer, Change, Outlook, Query
@@ -35,7 +36,8 @@ def respond(view: View, number: int, form: Form, answerer: Answerer) -> tuple[Dr
         raise UsageError(f"{view.name_of(trial)} has reported nothing yet")
     metric, name = form.metric or metrics[0], view.name_of(trial)
     trial.curve.series(metric)  # refuses an unknown name
-    curve = trial.curve if form.start is None else trial.curve.until(form.start)
+    start = _start_of(view, trial, metric, form)
+    curve = trial.curve if start is None else trial.curve.until(start)
     try:
         if curve.last(metric) is None:
             raise UsageError(f"{metric} has no value by that step: forecast from a later one")
@@ -50,7 +52,8 @@ def respond(view: View, number: int, form: Form, answerer: Answerer) -> tuple[Dr
         )
         return bare, {"refusal": str(error)}
     fans = answer.planned.fan, answer.changed.fan if answer.changed else None
-    caption = f"{metric} of {name}, forecast to step {answer.until:,.10g} with {outlooks.LEVEL:.0%} bands."
+    span = f"from step {curve.last_step:,.10g} to step {answer.until:,.10g}"
+    caption = f"{metric} of {name}, forecast {span} with {outlooks.LEVEL:.0%} bands."
     schedule = answer.schedule
     rows = (
         []
@@ -71,9 +74,18 @@ def respond(view: View, number: int, form: Form, answerer: Answerer) -> tuple[Dr
             *["With no rate on record, 1 stands for the rate so far."] * (not answer.rate),
         ],
         "schedule": schedule and "step,lr\n" + "".join(f"{step!r},{rate!r}\n" for step, rate in rows),
-        "code": _code(view, number, form.start, query, answer, [one.number for one in others]),
+        "code": _code(view, number, start, query, answer, [one.number for one in others]),
     }
     return Drawing(caption, lambda panel: runs.trial(panel, trial.curve, metric, *fans)), words
+
+
+def _start_of(view: View, trial: Trial, metric: str, form: Form) -> float | None:
+    """A run that is over is taken up half-way, where schedules still differ, unless it is to go further."""
+    steps = trial.curve.series(metric)[0]
+    is_over = trial.state is State.COMPLETE and not outlooks.may_go_on(view, trial)
+    if form.start is not None or not is_over or len(steps) < 4 or (form.until or 0) > trial.curve.last_step:
+        return form.start
+    return steps[(len(steps) - 1) // 2].item()
 
 
 def _in_words(outlook: Outlook) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def curves(
     later = [values[len(values) // 12 :] for _, values in series]
     ends = [(np.fmin.reduce(values), np.fmax.reduce(values)) for values in later]
     kept = [end for line, both in zip(lines, ends, strict=True) if line.bold for end in both]
-    kept += [fan.median[-1] for fan in fans.values()]
+    kept += [end for fan in fans.values() for end in fan.limits()]
     if log or all(len(values) < 4 for values in later):
         ends = [(np.fmin.reduce(values), np.fmax.reduce(values)) for _, values in series]
     axes.set(xlabel="step", ylabel=literal(metric, 40), ylim=window(np.ravel(ends), kept, log))
@@ -101,6 +101,7 @@ def _lines(axes: "Axes", lines: Sequence[Line], series: Sequence[tuple[Floats, F
         x, y = np.array([path[-1] for path in paths]).T
         axes.scatter(x, y, s=10, c=colours, linewidths=0, zorder=3)
     axes.autoscale_view()
+    axes.locator_params(axis="x", integer=True)
     return spots
 
 
@@ -131,6 +132,7 @@ def trial(panel: "FigureBase", curve: Curve, metric: str, planned: Fan | None, c
         below[0].set_ylim(bottom=0)
     top.set(ylabel=literal(metric, 32), ylim=window(shown[1][len(shown[1]) // 8 :], kept))
     [top, *below][-1].set_xlabel("step")
+    top.locator_params(axis="x", integer=True)
     panel.align_ylabels([top, *below])
     key(top, colours)
 

@@ -156,6 +156,8 @@ def _controls(view: View, options: Options) -> Drawing:
 
 
 def _stops(view: View, options: Options) -> Drawing:
+    if view.of_logs:
+        raise NothingToShowError("logs do not tell what a stop saved")
     if not view.runs:
         raise NothingToShowError("no trial has a curve, so none can be stopped early")
     saved = np.array([results.steps_saved(view.ledger, trial) or 0 for trial in view.trials], dtype=float)

@@ -169,7 +169,7 @@ def worth_forecasting(view: View, metric: str) -> list[Trial]:
     unfinished = [
         trial
         for trial in view.runs
-        if _may_go_on(view, trial)
+        if may_go_on(view, trial)
         and len(trial.curve) > 2
         and trial.curve.last_step < (horizon_of(view, trial) or math.inf)
         and metric in trial.curve.metric_names
@@ -179,7 +179,7 @@ def worth_forecasting(view: View, metric: str) -> list[Trial]:
     return [*running, *aside[: min(_BANDS - len(running), _ASIDE)]]
 
 
-def _may_go_on(view: View, trial: Trial) -> bool:
+def may_go_on(view: View, trial: Trial) -> bool:
     """An old log that names no end counts as complete, but may be the first part of a run."""
     if view.of_logs and trial.state is State.COMPLETE and not trial.curve.horizon:
         rates = trial.curve.control("lr")[1] if "lr" in trial.curve.control_names else np.ones(1)

@@ -11,7 +11,7 @@ from foretune.views.view import View
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ABOUT_STOPS = ("number", "run", "state", "step", "saved", "reason")
+_ABOUT_STOPS = ("number", "state", "step", "saved", "reason")
 
 
 def report(view: View, options: Options) -> bytes:
@@ -23,7 +23,8 @@ def _parts(view: View, options: Options) -> "Iterator[Figure | Heading | Table |
         yield f"{fact['label']}: {fact['value']}" + (f" ({fact['remark']})" if fact["remark"] else "")
     if view.ranked and (config := view.ranked[0].config):
         yield Table(("parameter", "best value"), list(config.items()))
-    for name, drawing in applicable(view, options).items():
+    drawings = applicable(view, options)
+    for name, drawing in drawings.items():
         drawing.draw(figure := new_figure(9.4, 4.6))
         figure.set_label(TITLES[name])
         yield from (Heading(TITLES[name]), drawing.caption, figure)
@@ -31,7 +32,7 @@ def _parts(view: View, options: Options) -> "Iterator[Figure | Heading | Table |
             shown = [one for one in table.columns(view) if one.key in _ABOUT_STOPS]
             yield Table([one.name for one in shown], table.rows(shown, early))
     if view.trials:
-        shown = [one for one in table.columns(view) if one.key != "reason" or not view.runs]
+        shown = [one for one in table.columns(view) if one.key != "reason" or "stops" not in drawings]
         yield Heading("Runs" if view.of_logs else "Trials")
         yield Table([one.name for one in shown], table.rows(shown, table.select(view)))
     if view.notes:

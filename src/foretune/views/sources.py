@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 600  # a log that was written since then is taken to be running
 _STORE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
+_Read = tuple[list[tuple[int, float]], list[Curve], list[str]]
+"""Of one run's files: their sizes and times, their curves, and notes on reading them."""
+
 
 class Source(Protocol):
     @property
@@ -97,20 +100,22 @@ class Logs:
     def __init__(self, path: Path) -> None:
         self._path, self._real = path, path.resolve()
         self.label, self.names = str(path), [self._real.name]
-        self._read: dict[Path, tuple[list[tuple[int, float]], list[Curve], list[str]]] = {}
+        self._read: dict[bool, dict[Path, _Read]] = {
+            False: {},
+            True: {},
+        }  # without printed output, and with it
         self._places: dict[Path, None] = {}  # in the order of first sight, so that runs keep their numbers
         self._shown: tuple[object, View] | None = None
         if not path.is_dir() and not (view := self.look("")).trials and path.stat().st_size:
             raise UsageError(view.notes[0] if view.notes else f"{path} holds no training log")
 
     def look(self, name: str) -> View:
-        from foretune.logs.sources import file_source, runs_in
-
-        found = runs_in(self._path) if self._path.is_dir() else [file_source(self._path)]
-        self._read = {files.place: self._up_to_date(files) for files in found}
-        self._places = {place: None for place in [*self._places, *self._read] if place in self._read}
+        read = self._read_all(printed=False)
+        if self._path.is_dir() and not any(curves for _, curves, _ in read.values()):
+            read = self._read_all(printed=True)  # as `read_logs` does
+        self._places = {place: None for place in [*self._places, *read] if place in read}
         runs, notes, now = [], [], time.time()
-        for stamps, curves, remarks in map(self._read.__getitem__, self._places):
+        for stamps, curves, remarks in map(read.__getitem__, self._places):
             is_live = any(now - written < _QUIET_SECONDS for _, written in stamps)
             runs += [(curve, is_live) for curve in curves]
             notes += remarks
@@ -119,8 +124,18 @@ class Logs:
             self._shown = state, View(self.names[0], _ledger_of(runs), True, tuple(notes))
         return self._shown[1]
 
-    def _up_to_date(self, files: "Files") -> tuple[list[tuple[int, float]], list[Curve], list[str]]:
-        before, curves, notes = self._read.get(files.place, ([], [], []))
+    def _read_all(self, *, printed: bool) -> dict[Path, _Read]:
+        from foretune.logs.sources import file_source, runs_in
+
+        found = runs_in(self._path, printed=printed) if self._path.is_dir() else [file_source(self._path)]
+        last = self._read[printed]
+        self._read[printed] = {
+            one.place: self._up_to_date(one, last.get(one.place, ([], [], []))) for one in found
+        }
+        return self._read[printed]
+
+    def _up_to_date(self, files: "Files", last: _Read) -> _Read:
+        before, curves, notes = last
         if self._path.is_dir() and not all(one.resolve().is_relative_to(self._real) for one in files.files):
             return [], [], [f"{files.place}: it is left out, since it links to a file outside the folder"]
         stamps = []

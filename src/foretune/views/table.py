@@ -40,7 +40,9 @@ def columns(view: View) -> list[Column]:
     if view.runs:
         found.append(Column("step", "step", lambda one: one.curve.last_step))
     if view.compute:
-        found.append(Column("saved", "steps saved", lambda one: results.steps_saved(ledger, one) or None))
+        found.append(
+            Column("saved", "steps saved", lambda one: max(results.steps_saved(ledger, one) or 0, 0) or None)
+        )
     if any(trial.parent is not None for trial in view.trials):
         found.append(Column("parent", "parent", lambda one: one.parent))
     if not view.of_logs:
@@ -128,7 +130,7 @@ def rows(shown: Sequence[Column], trials: Sequence[Trial]) -> list[list[str]]:
 
 def detail(view: View, trial: Trial) -> dict[str, Any]:
     """Groups of named texts, the decisions, and any traceback."""
-    curve, saved = trial.curve, results.steps_saved(view.ledger, trial)
+    curve, saved = trial.curve, results.steps_saved(view.ledger, trial) or 0
     facts: dict[str, Any] = dict(
         zip((one.name for one in view.ledger.objectives), trial.values, strict=False)
     )
@@ -137,7 +139,7 @@ def detail(view: View, trial: Trial) -> dict[str, Any]:
     if not view.of_logs:
         spread = f" \N{PLUS-MINUS SIGN} {trial.forecast_spread:.2g}" if trial.forecast_spread else ""
         about |= {
-            "steps saved": saved or None,
+            "steps redone" if saved < 0 else "steps saved": abs(saved) or None,
             "stopper's forecast": None if trial.forecast is None else short(trial.forecast) + spread,
             "parent": None if trial.parent is None else f"trial {trial.parent} at step {trial.branched_at}",
             "seconds": trial.seconds and _seconds(trial.seconds),
