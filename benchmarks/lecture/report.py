@@ -1,0 +1,109 @@
+"""From searches to tables, verdicts on the lecture's claims, and a figure."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import interval, table
+from foretune.plots.style import COLOURS, new_figure, tidy
+
+_CLOCK, _VALIDATION, _TEST = range(3)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    loss: str  # its name
+    guess: float  # the loss before the first result
+    trials: int
+    seconds: float  # how far every search's clock has run; 0 where time is not compared
+    searches: dict[str, list[dict]]  # for each method, what `simulate` gave for each seed
+
+    def picked(self, method: str, moments, against: str = "trials", column: int = _TEST) -> np.ndarray:
+        """As (seeds, moments), the loss in percent of the trial with the best validation loss so far."""
+        curves = []
+        for search in self.searches[method]:
+            results = np.array(search["results"])
+            counts = moments if against == "trials" else results[:, _CLOCK].searchsorted(moments, "right")
+            curves.append(
+                [results[results[:n, _VALIDATION].argmin(), column] if n else self.guess for n in counts]
+            )
+        return 100 * np.array(curves)
+
+    def score(self, method: str, against: str) -> np.ndarray:
+        """For each seed, the test loss averaged over the last three quarters of the trials or the time."""
+        if against == "trials":
+            return self.picked(method, np.arange(self.trials // 4, self.trials) + 1).mean(axis=1)
+        return self.picked(method, np.linspace(self.seconds / 4, self.seconds, 61), against).mean(axis=1)
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    winner: str
+    loser: str
+    against: str = "trials"  # or "time"
+
+
+def verdict(differences: np.ndarray) -> str:
+    """On a claim that the paired differences are below zero."""
+    _, low, high = interval(differences)
+    return "held" if high < 0 else "reversed" if low > 0 else "not shown"
+
+
+def _spread(losses: np.ndarray) -> str:
+    return "{:.2f} ({:.2f} to {:.2f}), worst {:.1f}".format(*interval(losses.ravel()), losses.max())
+
+
+def results_table(comparison: Comparison) -> str:
+    trials, seconds = comparison.trials, comparison.seconds
+    rows = []
+    for method, searches in comparison.searches.items():
+        validation = comparison.picked(method, [trials], column=_VALIDATION)
+        row = {
+            "Method": method,
+            f"Validation, {trials} trials": f"{validation.mean():.2f}",
+            f"Test, {trials} trials": _spread(comparison.picked(method, [trials])),
+            "Seconds taken": f"{np.mean([search['results'][trials - 1][_CLOCK] for search in searches]):.2f}",
+        }
+        if seconds:
+            row[f"Test, {seconds:.2g} s"] = _spread(comparison.picked(method, [seconds], "time"))
+        rows.append(
+            row | {"ms a proposal": f"{1000 * np.mean([search['proposal'] for search in searches]):.1f}"}
+        )
+    caption = f"**{comparison.title}**: {comparison.loss} in percent, {len(searches)} seeds."
+    return f"{caption}\n\n{table(list(rows[0]), (row.values() for row in rows))}"
+
+
+def claims_table(comparison: Comparison, claims: list[Claim]) -> str:
+    rows = []
+    for claim in claims:
+        gaps = comparison.score(claim.winner, claim.against) - comparison.score(claim.loser, claim.against)
+        difference = "{:+.2f} ({:+.2f} to {:+.2f})".format(*interval(gaps))
+        rows.append([claim.text, verdict(gaps), difference, f"{np.mean(gaps < 0):.0%}", f"{gaps.max():+.1f}"])
+    return table(["Claim", "Verdict", "Difference in points", "Seeds in favour", "Worst seed"], rows)
+
+
+def draw(comparisons: list[Comparison], path: Path) -> None:
+    """A row for each comparison: the mean test loss and its 90% interval, against trials and against time."""
+    figure = new_figure(9, 3.1 * len(comparisons))
+    for comparison, row in zip(comparisons, figure.subplots(len(comparisons), 2, sharey="row"), strict=True):
+        trials = np.arange(comparison.trials) + 1
+        ends = [search["results"][-1][_CLOCK] for each in comparison.searches.values() for search in each]
+        times = np.linspace(0, comparison.seconds or min(ends), 81)
+        for axes, against, moments in zip(row, ("trials", "time"), (trials, times), strict=True):
+            for index, method in enumerate(comparison.searches):
+                mean, low, high = np.array(
+                    list(map(interval, comparison.picked(method, moments, against).T))
+                ).T
+                colour = COLOURS[index - 1] if index else "0.45"  # the first is the floor
+                axes.plot(moments, mean, color=colour, label=method, linewidth=1.5)
+                axes.fill_between(moments, low, high, color=colour, alpha=0.12, linewidth=0)
+            tidy(axes).set(xlabel="Trials" if against == "trials" else "Seconds", xlim=(0, moments[-1]))
+        best = min(comparison.picked(method, trials).mean(axis=0).min() for method in comparison.searches)
+        early = max(comparison.picked(method, [5]).mean() for method in comparison.searches)
+        row[0].set(ylabel=f"Test {comparison.loss}, %", ylim=(best - 0.15 * (early - best), early))
+        row[0].set_title(comparison.title, loc="left")
+        row[0].legend(frameon=False, fontsize="small")
+    figure.savefig(path, dpi=100)
