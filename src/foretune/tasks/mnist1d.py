@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from foretune.errors import UsageError
+from foretune.forecasting.defaults import one_thread
 from foretune.space import Float
 from foretune.tasks.cache import Arrays, cached_arrays
 from foretune.tasks.loop import Batch, Training, shuffled_rows
@@ -89,6 +90,10 @@ class MLPTraining(Training):
 
     def test_population(self, runs: Sequence["Run"]) -> list[float]:
         return self._together(runs, test=True)
+
+    @one_thread()  # on busy cores, more threads make so small a network many times slower
+    def _fit(self, run: "Run", *arguments: Any, **options: Any) -> nn.Module | None:
+        return super()._fit(run, *arguments, **options)
 
     def _together(self, runs: Sequence["Run"], test: bool) -> list[float]:
         layers = [self._initial_layers(torch.Generator().manual_seed(run.seed)) for run in runs]
