@@ -125,6 +125,10 @@ def _faster(words: str, *methods: str) -> Claim:
     return Claim(words, "gain in area under the curve, %: above 0", methods, _area)
 
 
+def _speed(words: str, ratio: str) -> Claim:
+    return Claim(words, f"speed-up: above {THOUSANDS:,}", ("costs",), partial(_quicker, ratio))
+
+
 def _shape(words: str, ratio: str, decide: Callable[..., Verdict | None], *methods: str) -> Claim:
     return Claim(words, f"{ratio}: above {MARKED} in every run", methods, decide)
 
@@ -160,12 +164,7 @@ OF_THE_PAPER = (
         "simple",
         "human",
     ),
-    Claim(
-        "Simulation is thousands of times faster",
-        f"speed-up: above {THOUSANDS:,}",
-        ("costs",),
-        partial(_quicker, "speed_up"),
-    ),
+    _speed("Simulation is thousands of times faster", "speed_up"),
 )
 BEYOND_THE_PAPER = (
     _matches("SimPLe matches or beats tuned linear decay", "simple", "linear"),
@@ -174,12 +173,7 @@ BEYOND_THE_PAPER = (
     _beats('Tuned linear decay beats "human"', "linear", "human"),
     _beats("With half the runs, the default recipe beats SimPLe", "default", "simple"),
     _matches("With half the runs, it matches or beats tuned linear decay", "default", "linear"),
-    Claim(
-        "Simulation is thousands of times faster, all costs counted",
-        f"speed-up: above {THOUSANDS:,}",
-        ("costs",),
-        partial(_quicker, "whole_speed_up"),
-    ),
+    _speed("Simulation is thousands of times faster, all costs counted", "whole_speed_up"),
 )
 
 

@@ -78,12 +78,15 @@ def schedules_figure(results: Results, name: str) -> Figure:
     panels = figure.subplot_mosaic(layout, sharex=True)
     for control, axes in panels.items():
         tidy(axes).set_title(control.replace("_", " "), fontsize="medium")
-        axes.set_yscale("log" if control in _LOGARITHMIC else "linear")
         for method, result in found.items():
             intervals = accuracies(result).shape[1] - 1
             for number, values in enumerate(applied(result, control)):
                 faint = {"alpha": 0.3, "linewidth": 0.8, "label": None} if number else {}
                 axes.plot((np.arange(len(values)) + 0.5) / intervals, values, **_line(method) | faint)
+        if control in _LOGARITHMIC:  # whole decades, so that their ticks alone label the axis
+            low, high = np.log10(axes.dataLim.intervaly)
+            axes.set(yscale="log", ylim=(0.9 * 10 ** np.floor(low), 1.1 * 10 ** np.ceil(high)))
+            axes.tick_params(which="minor", labelleft=False)
     figure.supxlabel(f"share of the run, on {TITLES[name]}", fontsize="medium")
     return _with_legend(figure)
 
