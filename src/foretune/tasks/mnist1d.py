@@ -95,6 +95,7 @@ class MLPTraining(Training):
     def _fit(self, run: "Run", *arguments: Any, **options: Any) -> nn.Module | None:
         return super()._fit(run, *arguments, **options)
 
+    @one_thread()
     def _together(self, runs: Sequence["Run"], test: bool) -> list[float]:
         layers = [self._initial_layers(torch.Generator().manual_seed(run.seed)) for run in runs]
         return train_together(runs, layers, self.examples(), self.steps, self.intervals, _BATCH, test)
