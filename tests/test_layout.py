@@ -7,7 +7,7 @@ import foretune
 
 ROOT = Path(foretune.__file__).parent
 ROWS = [
-    {"errors"},
+    {"errors", "messages"},
     {"space"},
     {"records"},
     {"samplers", "stoppers", "schedules", "store", "executors", "links", "logs", "plots"},

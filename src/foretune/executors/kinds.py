@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal
 
 from foretune.errors import UsageError
+from foretune.records.numbers import whole
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,9 @@ class Processes:
     fresh: bool = False
 
     def __post_init__(self) -> None:
-        _check_count("the count of workers", self.count)
+        object.__setattr__(self, "count", whole("the count of workers", self.count, 1))
         if self.threads is not None:
-            _check_count("threads", self.threads)
+            object.__setattr__(self, "threads", whole("threads", self.threads, 1))
         if self.gpus not in (None, "all"):
             _check_amount("gpus", self.gpus)
 
@@ -54,7 +55,7 @@ class Ray:
                 "give 'host:port', 'ray://host:port', or 'auto' on one of its nodes"
             )
         if self.count is not None:
-            _check_count("the count of workers", self.count)
+            object.__setattr__(self, "count", whole("the count of workers", self.count, 1))
         if self.resources.keys() & {"CPU", "GPU"}:
             raise UsageError("resources= is for a cluster's own resources; use cpus= and gpus= for these")
         for name, amount in {"cpus": self.cpus, "gpus": self.gpus, **self.resources}.items():
@@ -72,9 +73,13 @@ class Ray:
 Workers = int | Processes | Ray
 
 
-def _check_count(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise UsageError(f"{name} must be a whole number, 1 or more, not {value!r}")
+def workers_from(
+    count: int | None, *, ray: str | None, threads: int | None, gpus: float | None
+) -> Processes | Ray:
+    """The workers that a command's options describe. None stands for an option that was left out."""
+    if ray is None:
+        return Processes(count or 1, threads=threads, gpus=gpus)
+    return Ray(ray, count=count, cpus=threads or 1, gpus=gpus or 0)
 
 
 def _check_amount(name: str, value: Any) -> None:

@@ -1,6 +1,8 @@
-"""Reads the numbers that a user reports or returns."""
+"""Reads the numbers that a user passes, reports or returns."""
 
+import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 from foretune.errors import UsageError
@@ -14,6 +16,14 @@ def as_number(value: Any) -> float | None:
         return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError, OverflowError):
         return None
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    """An argument that counts something. 1e4 is a fair way to write 10,000."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and least <= value < math.inf and value == int(value)):
+        raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
 
 
 def describe(value: Any) -> str:

@@ -30,6 +30,12 @@ class State(enum.StrEnum):
 SET_ASIDE = (State.PAUSED, State.STOPPED)
 """The states of a sound run that a stopper ended early, and that may be taken up again."""
 
+SOUND = (State.COMPLETE, *SET_ASIDE)
+"""The states of a run that ended with nothing wrong, so that its curve is fit to learn from."""
+
+UNFINISHED = (State.RUNNING, State.INTERRUPTED)
+"""The states that say nothing yet of a trial's config."""
+
 
 @dataclass(frozen=True, slots=True)
 class Objective:

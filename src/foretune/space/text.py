@@ -1,13 +1,13 @@
 """Parameters and constraints as people type them: `log(1e-5, 1) if optimizer=sgd`, `width % heads == 0`."""
 
 import ast
-import difflib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from foretune.errors import UnknownNameError, UsageError
+from foretune.messages import suggestion
 from foretune.space.parameters import Choice, Float, Int, LogNormal, Normal, Parameter
 
 # The class, and what its name already says.
@@ -30,13 +30,6 @@ _SYNTAX = (
     *(ast.Expression, ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant),
     *(ast.Tuple, ast.List, ast.Load, ast.boolop, ast.operator, ast.unaryop, ast.cmpop),
 )
-
-
-def suggestion(name: str, names: Iterable[str]) -> str:
-    """The way out of a misspelt name."""
-    names = list(names)
-    close = difflib.get_close_matches(name, names, 1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
 
 
 def read_parameter(text: str) -> Parameter:

@@ -1,7 +1,6 @@
 """The space: named parameters, the conditions that switch them on, and constraints between them."""
 
 import dataclasses
-import difflib
 import graphlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from foretune.errors import UnknownNameError, UsageError
+from foretune.messages import suggestion
 from foretune.space.parameters import Choice, Float, Int, LogNormal, Normal, Parameter, Units
 from foretune.space.values import pack, unpack
 
@@ -73,6 +73,7 @@ class Space:
             for name, parameter in self.parameters.items()
             if parameter.live and isinstance(parameter, Float | Int)
         }
+        self.is_finite = all(parameter.size < math.inf for parameter in self.parameters.values())
         self.columns = {name: column for column, name in enumerate(self.names)}
         # For each conditional parameter, the values of each parent that switch it on.
         self.conditions = {name: self._condition(name) for name in self.names if self.parameters[name].when}
@@ -105,9 +106,7 @@ class Space:
 
     def _find(self, name: str) -> Parameter:
         if name not in self.parameters:
-            close = difflib.get_close_matches(str(name), self.names, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the names are {list(self.names)}"
-            raise UnknownNameError(f"{name!r} is not in the space; {hint}")
+            raise UnknownNameError(f"{name!r} is not in the space; {suggestion(str(name), self.names)}")
         return self.parameters[name]
 
     def __len__(self) -> int:

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from foretune.errors import UsageError
 from foretune.records.curve import Floats
-from foretune.records.trial import Objective, Search, State, Trial
+from foretune.records.trial import SOUND, Objective, Search, State, Trial
 
 _POOL = 64
 _RECENT = 3
-_ENDED = (State.COMPLETE, State.STOPPED, State.PAUSED)
 
 
 def require(stopper: object, name: str, least: float, *, optional: bool = False) -> None:
@@ -111,7 +110,7 @@ class Peers:
             notes.pop(number, None)
         if trial.state is State.RUNNING:
             self.running.add(number)
-        elif trial.state in _ENDED and not trial.violation and trial.origin != "rerun":
+        elif trial.state in SOUND and not trial.violation and trial.origin != "rerun":
             self.ended[number] = trial
             track = Track.of(trial, search.objectives) if trial.state is State.COMPLETE else None
             if track and track.is_whole(search):

@@ -4,13 +4,13 @@ import dataclasses
 from collections import deque
 from typing import Any
 
+from foretune.errors import UsageError
 from foretune.records.curve import Curve
-from foretune.records.trial import Config, Decision, Objective, State, Trial
+from foretune.records.trial import SOUND, Config, Decision, Objective, State, Trial
 from foretune.store.compute import BUDGETED, Meter
 
 Event = dict[str, Any]
 
-_RESULTS = (State.COMPLETE, State.STOPPED, State.PAUSED)
 _STATES = {state.value: state for state in State}
 
 
@@ -44,6 +44,12 @@ class Ledger:
 
     def apply(self, event: Event) -> None:
         _APPLY[event["kind"]](self, event)
+
+    def trial(self, number: int) -> Trial:
+        """The trial that a user names."""
+        if not 0 <= number < len(self.trials):
+            raise UsageError(f"there is no trial {number}; there are {len(self.trials)}, counted from 0")
+        return self.trials[number]
 
     def due_for_budget(self, number: int) -> bool:
         """Whether running this trial again takes one more place in the budget."""
@@ -267,7 +273,7 @@ class Ledger:
             self.saves_first = event["saves_first"]
         if event.get("retry"):
             self.due[number] = False
-        if trial.origin != "imported" and state in _RESULTS:
+        if trial.origin != "imported" and state in SOUND:
             self.results += 1
             if state is State.COMPLETE and event["step"] > self.longest:
                 self.longest = event["step"]

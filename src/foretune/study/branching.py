@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from foretune.errors import UsageError
 from foretune.records.protocols import Brancher
-from foretune.records.trial import GENERATION, Branch, State
+from foretune.records.trial import GENERATION, UNFINISHED, Branch, State
 from foretune.store import checkpoints
 from foretune.store.ledger import Event
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from foretune.study.dispatch import Dispatcher
 
 _INHERITED = "inherited.safetensors"
-_AT_REST = (State.COMPLETE, State.STOPPED, State.DIVERGED, State.FAILED)
+_NOT_AT_REST = (*UNFINISHED, State.PAUSED)
 
 
 def branches(sampler: Any) -> bool:
@@ -84,7 +84,7 @@ def prune(dispatcher: "Dispatcher") -> None:
                     checkpoints.snapshot_path(dispatcher.folder / str(number), step) for step in dropped
                 ]
             is_member = trial.origin == "sampled" and GENERATION in trial.tags
-            may_run = trial.state not in _AT_REST or number in ledger.due or number in ledger.shelved
+            may_run = trial.state in _NOT_AT_REST or number in ledger.due or number in ledger.shelved
             if is_member and trial.saved_at is not None and not may_run and number not in winners:
                 events.append({"kind": "saved", "trial": number, "step": None, "resumable": False})
                 # At once: after the lock is released, another process might resume the trial.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foretune.records.trial import Config, State, Trial
+from foretune.records.trial import SET_ASIDE, UNFINISHED, Config, State, Trial
 from foretune.space import pack
 from foretune.store.compute import BUDGETED
 from foretune.store.ledger import Ledger, can_win
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 RERUN_OF = "rerun_of"
-_CUT_SHORT = (State.STOPPED, State.PAUSED, State.DIVERGED)
+_CUT_SHORT = (*SET_ASIDE, State.DIVERGED)
 
 
 def ranked(ledger: Ledger) -> list[Trial]:
@@ -77,7 +77,7 @@ def reruns(ledger: Ledger) -> list[Reruns]:
     """For each trial that was re-run: the most reliable first, and among those the best mean."""
     groups: dict[int, list[Trial]] = {}
     for trial in ledger.trials:
-        if trial.origin == "rerun" and trial.state not in (State.RUNNING, State.INTERRUPTED):
+        if trial.origin == "rerun" and trial.state not in UNFINISHED:
             groups.setdefault(trial.tags[RERUN_OF], []).append(trial)
     summaries = []
     for number, group in groups.items():

@@ -1,16 +1,15 @@
 """What a study is about, and which changes to that are allowed when it is reopened."""
 
 import math
-import numbers
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.records.numbers import as_number, whole
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Objective
-from foretune.run import as_number
 from foretune.space import Space
 from foretune.store.ledger import Event, Ledger
 
@@ -18,14 +17,6 @@ Names = str | Sequence[str] | bool | None
 Limits = Mapping[str, tuple[float | None, float | None]]
 
 UNNAMED = "value"
-
-
-def whole(name: str, value: Any, least: int) -> int:
-    """An argument that counts something. 1e4 is a fair way to write 10,000."""
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and least <= value < math.inf and value == int(value)):
-        raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}")
-    return int(value)
 
 
 def read_objectives(minimize: Names, maximize: Names) -> tuple[Objective, ...]:

@@ -39,12 +39,8 @@ class Supply:
         limit = math.inf if seconds is None else as_number(seconds)
         if limit is None or not limit >= 0:
             raise UsageError(f"seconds must be a number, 0 or more, not {seconds!r}")
-        is_finite = all(parameter.size < math.inf for parameter in space.parameters.values())
-        if (
-            budget == Budget()
-            and seconds is None
-            and (not is_finite or branching.branches(dispatcher.sampler))
-        ):
+        is_endless = not space.is_finite or branching.branches(dispatcher.sampler)
+        if is_endless and budget == Budget() and seconds is None:
             raise UsageError("optimize needs a budget: pass trials=, budget=, more= or seconds=")
         if ledger.longest and steps and not is_near(ledger.longest, steps) and not ledger.due:
             log.warning(length_advice("the longest complete run", ledger.longest, steps))

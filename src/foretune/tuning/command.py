@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from foretune.errors import UnknownNameError, UsageError
+from foretune.messages import suggestion
 from foretune.space import Choice, Space
-from foretune.space.text import suggestion
 
 CONFIG_FILE = "parameters.json"  # many programs write a config.json of their own
 _OF_THE_TRIAL = ("trial", "seed", "folder", "config", "here")

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class JoinedTrial:
     steps: int | None
     folder: Path
     address: str
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # as in `Run`
 
     def link(self, steps: int | None) -> Link | None:
         """None for every process of a distributed run but the first, which reports for all."""

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from foretune.errors import UnknownNameError, UsageError
+from foretune.messages import suggestion
 from foretune.space import Choice, Parameter, Space
-from foretune.space.text import KINDS, make_parameter, read_constraint, read_parameter, suggestion
+from foretune.space.text import KINDS, make_parameter, read_constraint, read_parameter
 from foretune.tuning.command import Command
 
 _MOST_BYTES = 2**20

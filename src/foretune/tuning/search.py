@@ -1,14 +1,13 @@
 """Carries out a request: checks all of it, opens its study, and runs the program for each trial."""
 
 import logging
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
-from foretune.executors import Processes, Ray, Workers
+from foretune.executors import workers_from
 from foretune.guided import Guided
 from foretune.records.trial import State, Trial
 from foretune.stoppers import make_stopper
@@ -42,7 +41,10 @@ class Tuning:
         self._command = command = request.template()
         command.check(self.space, _STAND_IN)
         self._start = self.space.check(request.start, partial=True) if request.start else None
-        self._workers = _workers(request)
+        # In a process even where there is one worker: it ends the program if this process is killed.
+        self._workers = workers_from(
+            request.workers, ray=request.ray, threads=request.threads, gpus=request.gpus
+        )
         is_parallel = (request.workers or 1) > 1 or (request.ray and request.workers is None)
         if is_parallel and command.shares_log(self.space, reruns=bool(request.rerun)):
             raise UsageError(
@@ -85,8 +87,8 @@ class Tuning:
 
     def open(self) -> Study:
         request = self.request
-        is_finite = all(parameter.size < math.inf for parameter in self.space.parameters.values())
-        if not is_finite and (request.trials, request.more, request.budget, request.time) == (None,) * 4:
+        ends = request.trials, request.more, request.budget, request.time
+        if not self.space.is_finite and all(end is None for end in ends):
             raise UsageError("the search needs an end; pass --trials 40, or --budget or --time")
         # A study takes the space that it is opened with, so another command's is refused before that.
         stored = None
@@ -126,13 +128,6 @@ class Tuning:
         if request.rerun and study.best:
             _log.warning(f"running the best configs again, on {request.rerun} fresh seeds each")
             study.rerun(program, seeds=request.rerun, workers=self._workers, trial_seconds=request.trial_time)
-
-
-def _workers(request: Request) -> Workers:
-    if request.ray is None:
-        # In a process even where there is one worker: it ends the program if this process is killed.
-        return Processes(request.workers or 1, threads=request.threads, gpus=request.gpus)
-    return Ray(request.ray, count=request.workers, cpus=request.threads or 1, gpus=request.gpus or 0)
 
 
 def _stopper(request: Request) -> Any:
