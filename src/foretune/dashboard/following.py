@@ -20,7 +20,10 @@ from foretune.views.sources import Source
 from foretune.views.view import View
 
 _SHARE, _IDLE_SHARE = 0.02, 0.2  # of each core, up to ten of them; and of one more that stands idle
-_SAVINGS, _DEBT = 1.5, 1.5  # seconds of the processor: what may be spent at once, and what is at most owed
+# Seconds of the processor: what is saved up beside an idle core, and beside none; and the most that drawing
+# may owe, so that a user's own questions do not hold up the news for long.
+_SAVINGS, _BUSY_SAVINGS, _DEBT = 1.0, 0.1, 0.5
+_DEBT_A_TRIAL = 2e-5
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,13 @@ class Following:
         idle = psutil.cpu_times().idle if self._cores == os.cpu_count() else 0
         return np.array([time.monotonic(), self._seconds(), idle])
 
-    def _has_credit(self) -> bool:
+    def _settle(self, most_owed: float) -> None:
         before, self._clocks = self._clocks, self._read_clocks()
         passed, spent, idle = self._clocks - before
         self.has_room = bool(idle > passed / 4)
         earned = _SHARE * min(self._cores, 10) * passed + _IDLE_SHARE * min(idle, passed)
-        self._credit = max(min(self._credit + earned, _SAVINGS) - spent, -_DEBT)
-        return self._credit > 0
+        saved = min(self._credit + earned, _SAVINGS if self.has_room else _BUSY_SAVINGS)
+        self._credit = max(saved - spent, min(saved, -most_owed))
 
     def current(self, name: str | None) -> Shown:
         return self._shown.get(name or self._first) or self.latest(name)
@@ -85,7 +88,9 @@ class Following:
                 self._first = self.source.names[-1]
             name = existing_name(self.source.names, name or self._first, self.source.label)
             shown = self._shown.get(name)
-            if self._has_credit() or now or shown is None:
+            self._settle(_DEBT + _DEBT_A_TRIAL * (len(shown.view.trials) if shown else 0))
+            if self._credit > 0 or now or shown is None:
+                began = time.thread_time()
                 try:
                     view = self.source.look(name)
                 except (UsageError, OSError) as error:
@@ -93,6 +98,9 @@ class Following:
                         raise
                     shown = replace(shown, trouble=str(error))
                 else:
+                    if shown is not None:  # reading is paid for in full, however large the logs
+                        self._credit -= (reading := time.thread_time() - began)
+                        self._clocks[1] += reading
                     version = shown.version if shown and shown.view is view else os.urandom(4).hex()
                     shown = Shown(name, view, version)
                 self._shown[name] = shown

@@ -54,7 +54,14 @@ def curves(
             colour = line.colour
             if line.trial.state in SET_ASIDE:  # a grey band would be lost among the curves
                 colour = colours["if resumed"] = STATE_COLOURS[State.PAUSED]
-            draw_ahead(axes, fan, colour, shade=0.2 / len(fans) ** 0.5, linestyle="--", linewidth=1.3)
+            draw_ahead(
+                axes,
+                fan,
+                colour,
+                shade=(0.2 if len(lines) < 40 else 0.4) / len(fans) ** 0.5,
+                linestyle="--",
+                linewidth=1.3,
+            )
             spots.append(Spots(axes, fan.steps, fan.median, line.trial.number))
     key(axes, colours)
     return spots

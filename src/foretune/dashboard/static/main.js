@@ -58,6 +58,12 @@ const poll = inTurn(async () => {
   Object.assign($("#trouble"), { hidden: !trouble, textContent: trouble && sentence(trouble) });
 });
 
+async function follow() {
+  if (!document.hidden) await poll();
+  if (page.version) await refreshFigures(); // news that came while they were drawn would undo the work
+  setTimeout(follow, POLL_MILLISECONDS);
+}
+
 /** A trial's address ends in its number, so links, reloads and the Back button all work. */
 function pickFromAddress() {
   const match = location.hash.match(/^#(\d+)$/);
@@ -92,7 +98,6 @@ for (const name of ["scroll", "resize"]) {
   addEventListener(name, () => (clearTimeout(settling), (settling = setTimeout(refreshParts, 150))));
 }
 document.onvisibilitychange = () => document.hidden || poll().then(refreshParts);
-setInterval(() => document.hidden || poll(), POLL_MILLISECONDS);
 page.study = new URLSearchParams(location.search).get("study") ?? "";
 pickFromAddress();
-poll();
+follow();
