@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from foretune.records.curve import Floats
+from foretune.samplers.blas import one_blas_thread
 from foretune.samplers.history import FAILED, History, Standing
 from foretune.samplers.loop import Loop, middle, require_count
 
@@ -45,7 +46,8 @@ class CMAES(Loop):
         current.optimizer.reseed_rng(rng.integers(2**32))
         point = np.empty(len(history.space))
         while True:
-            point[~history.is_choice] = current.optimizer.ask()[: np.count_nonzero(~history.is_choice)]
+            with one_blas_thread():
+                point[~history.is_choice] = current.optimizer.ask()[: np.count_nonzero(~history.is_choice)]
             point[history.is_choice] = [(rng.choice(len(s), p=s) + 0.5) / len(s) for s in current.shares]
             yield point.copy()
 
@@ -92,6 +94,7 @@ def _numeric(history: History, points: Floats) -> Floats:
     return np.concatenate([numbers, padding], axis=-1)
 
 
+@one_blas_thread()
 def _fresh(history: History, start: int, mean: Floats, population: int) -> _Generation:
     from cmaes import CMA
 
@@ -102,6 +105,7 @@ def _fresh(history: History, start: int, mean: Floats, population: int) -> _Gene
     return _Generation(start, optimizer, shares)
 
 
+@one_blas_thread()
 def _next(history: History, current: _Generation, members: list[int]) -> _Generation:
     start, size = members[-1] + 1, len(members)
     rng = np.random.default_rng([history.seed, start, 4])

@@ -6,12 +6,14 @@ rest. A Gaussian's exponent is linear in a trial's x, x² and activity, so a den
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foretune.records.curve import Floats
+from foretune.samplers.blas import one_blas_thread
 from foretune.samplers.history import VOID, History
 from foretune.samplers.loop import Loop, opening, reflect, require_count
 
@@ -19,6 +21,7 @@ Matrix = NDArray[np.float32]
 
 _GOOD_SHARE, _MOST_GOOD = 0.13, 25
 _MEMORY = 2048  # the rest are this many of the latest trials, which bounds the time of an ask
+_FEW_CELLS = 4096  # BLAS starts no threads for so few, and the limit would cost a tenth of the ask
 
 
 @dataclass(kw_only=True, eq=False)
@@ -56,7 +59,9 @@ class TPE(Loop):
             points = kernels.draw(self.candidates, rng)
             if history.space.conditions:
                 points = history.space.snap(points)
-            ratios = kernels.log_ratio(points, table.rows[start : len(history)], rest)
+            trials = table.rows[start : len(history)]
+            with one_blas_thread() if trials.size > _FEW_CELLS else nullcontext():
+                ratios = kernels.log_ratio(points, trials, rest)
             for index in ratios.argsort()[::-1]:
                 yield points[index]
 

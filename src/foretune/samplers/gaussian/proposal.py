@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from threadpoolctl import ThreadpoolController
 
 from foretune.records.curve import Floats
+from foretune.samplers.blas import one_blas_thread
 from foretune.samplers.gaussian.ascent import candidates, ranked
 from foretune.samplers.gaussian.belief import BLACK_BOX, TRAINING
 from foretune.samplers.gaussian.frame import Frame
@@ -19,7 +19,6 @@ from foretune.samplers.loop import opening
 _AWAY, _ANYWHERE, _NEAR = range(3)
 _CROWD = 0.03  # a radius, as a share of each range
 _LONGEST_STAGE = 32
-_THREADS = ThreadpoolController()  # made after the imports above, so that it finds SciPy's BLAS too
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +41,7 @@ def propose_points(history: History, rng: np.random.Generator, effort: Effort) -
         rows = np.append(_thinned(history, rows[rows < settled], effort.memory), rows[rows >= settled])
         view = View("whole", history, Frame(history), rows, settled, effort.samples, belief)
         if view.is_informative():
-            # These matrices are small: threads would slow them, and compete with training for the cores.
-            with _THREADS.limit(limits=1, user_api="blas"):
+            with one_blas_thread():
                 return _step(view, rng, effort)
     return opening(history, startup, rng, belief.opening)
 
