@@ -71,23 +71,21 @@ class Forecasts:
     def _finals(
         self, curve: Curve, objective: Objective, context: list[Curve], plan: Plan | None, search: Search
     ) -> Floats:
-        from foretune.forecasting.defaults import torch_defaults
         from foretune.forecasting.pretrained.model import PretrainedForecaster
 
-        with torch_defaults():
-            forecaster = self._forecaster or PretrainedForecaster.shipped()
-            sample = forecaster.sample
-            if isinstance(forecaster, PretrainedForecaster):
-                sample = functools.partial(forecaster.sample, last=1)
-            paths = sample(
-                curve,
-                objective.name,
-                until=float(search.steps or 0),
-                plan=plan,
-                maximize=objective.maximize,
-                context=context,
-                samples=_SAMPLES,
-            )
+        forecaster = self._forecaster or PretrainedForecaster.shipped()
+        sample = forecaster.sample
+        if isinstance(forecaster, PretrainedForecaster):
+            sample = functools.partial(forecaster.sample, last=1)
+        paths = sample(
+            curve,
+            objective.name,
+            until=float(search.steps or 0),
+            plan=plan,
+            maximize=objective.maximize,
+            context=context,
+            samples=_SAMPLES,
+        )
         return paths.values[:, -1]
 
 

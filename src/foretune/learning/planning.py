@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from foretune.control.frame import Frame
-from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.pretrained.model import PretrainedForecaster
 from foretune.learning.designs import RATE, Design, family_of, mean_share, reach_of
 from foretune.records.curve import Curve
@@ -22,7 +21,6 @@ _BRANCH, _LATEST = 0.1, 0.5  # plans part from the run at this share of it, or a
 _BEND, _RAMP, _LEVEL = 0.4, 0.3, 0.4  # the largest moves
 
 
-@torch_defaults()
 def planned(
     space: Space, frame: Frame, design: Design, curve: Curve, context: Sequence[Curve]
 ) -> Design | None:

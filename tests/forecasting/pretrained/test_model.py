@@ -185,3 +185,19 @@ def test_a_forecaster_stored_in_format_1_reads_its_inputs_as_it_did():
     assert stored.network(tokens).centre[0, ::15].tolist() == pytest.approx(
         [-1.8498, -1.575, -1.3484], abs=1e-3
     )
+
+
+def test_the_programs_default_dtype_and_device_change_no_forecast(model):
+    def answers():
+        tuned = model.fine_tune([curve_of()], "val_loss", updates=1)
+        future = ft.forecast(curve_of(), until=END, samples=8, forecaster=tuned)
+        return future.paths, future.compare()["halve"].difference.samples
+
+    expected = answers()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            found = answers()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    np.testing.assert_equal(found, expected)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from foretune.forecasting import files
-from foretune.forecasting.defaults import one_thread
+from foretune.forecasting.defaults import one_thread, torch_defaults
 from foretune.forecasting.fitting import Progress
 from foretune.forecasting.pretrained.features import TOKENS
 from foretune.forecasting.pretrained.network import Network, Outlook, Size
@@ -50,6 +50,7 @@ class PretrainedForecaster:
         return files.save(folder, kind=KIND, version=FORMAT, tensors=tensors, description=description)
 
     @torch.inference_mode()
+    @torch_defaults()
     @one_thread()
     def sample(
         self,
@@ -79,6 +80,7 @@ class PretrainedForecaster:
         return Paths(inquiry.steps[-count:], inquiry.scale.backward(values))
 
     @torch.inference_mode()
+    @torch_defaults()
     @one_thread()
     def differences(
         self,
@@ -125,6 +127,7 @@ class PretrainedForecaster:
         squashed = (centre + self.widening * spread * residuals).double()
         return inquiry.question.frame.restore(squashed.flatten(1)).view_as(squashed).numpy()
 
+    @torch_defaults()
     def fine_tune(
         self,
         curves: Sequence[Curve],

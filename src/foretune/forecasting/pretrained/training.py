@@ -76,6 +76,7 @@ def fine_tune(
 
     With five runs or more, a fifth of them are held out and pick the weights.
     """
+    metrics = [metrics] if isinstance(metrics, str) else metrics
     found = list(dict.fromkeys(name for curve in curves for name in curve.metric_names))
     if unknown := [name for name in metrics or () if name not in found]:
         raise UsageError(f"no run has the metric {unknown[0]!r}; found: {', '.join(found) or 'none'}")
