@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import sqlite3
 from pathlib import Path
 
@@ -82,6 +83,26 @@ def test_logs_give_their_rates_and_a_short_one_its_forecast(tmp_path):
     assert learn(earlier=tmp_path).study.trials[0].config["lr"] == pytest.approx(0.004, rel=0.1)
 
 
+def test_mlflows_database_is_a_log_and_no_store(tmp_path):
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "mlflow.db")) as database:
+        database.executescript("""
+            CREATE TABLE latest_metrics (key);
+            CREATE TABLE runs (run_uuid, name, lifecycle_stage);
+            CREATE TABLE metrics (key, value FLOAT, timestamp, run_uuid, step, is_nan);
+            INSERT INTO runs VALUES ('1', 'a', 'active');
+            INSERT INTO metrics VALUES ('val_loss', 2, 1, '1', 20, 0), ('val_loss', 1, 2, '1', 40, 0);
+        """)
+    (source,) = read_earlier(path, Objective("val_loss"))
+    assert [record.loss for record in source.records] == [1]
+
+
+def test_progress_counts_only_the_searchs_own_runs(tmp_path, caplog):
+    ft.Study(SPACE, **AIM, store=tmp_path / "a.db", seed=0, stopper="none").optimize(valley, trials=9)
+    with caplog.at_level("INFO", "foretune"):
+        learn(store=tmp_path / "a.db")
+    assert re.findall(r"(\d+) of 8 runs are done", caplog.text) == list("12345678")
+
+
 @pytest.mark.parametrize(("method", "budgets"), [("ppo", (8, 9, 20)), ("simple", (8, 20))])
 def test_more_runs_extend_a_search(tmp_path, method, budgets):
     calls, answers = [], []
@@ -146,3 +167,15 @@ def test_the_shipped_policy_finds_the_rate_in_the_first_run_and_keeps_to_its_ran
         learn(train, {"lr": ft.Float(low, high, log=True, live=True)}, steps=200, runs=32)
     assert min(rates[1:]) > 2 * rates[0]  # the middle of this range is some thirty times too low
     assert max(applied) <= high * (1 + 1e-9)
+
+
+def test_a_narrow_range_does_not_widen_the_pilots_bounds_for_a_large_model():
+    def train(run):
+        run.bind(torch.optim.SGD([torch.empty(2001, 1000, requires_grad=True)], run.config["lr"]))
+        ceilings.append(10**run.schedule._course.heading.ceiling)
+        raise KeyboardInterrupt
+
+    ceilings = []
+    with pytest.raises(KeyboardInterrupt):
+        learn(train, {"lr": ft.Float(1e-4, 1e-2, log=True, live=True)}, steps=200)
+    assert ceilings == [pytest.approx(3)]

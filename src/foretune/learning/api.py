@@ -11,14 +11,14 @@ from foretune.learning.designs import middle_of
 from foretune.learning.earlier import Earlier, read_earlier, source_of
 from foretune.learning.recipes import Learned, default_recipe, first_recipe, paper_recipe
 from foretune.learning.runs import Progress, RealRuns, flaw, own_trials
+from foretune.messages import log, short
+from foretune.records.numbers import whole
 from foretune.records.trial import Objective, State
 from foretune.run import Run
 from foretune.space import Parameter, Space
 from foretune.space.levels import Control
-from foretune.study.dispatch import log
-from foretune.study.news import announce, short
-from foretune.study.places import Store
-from foretune.study.settings import whole
+from foretune.store.places import Store
+from foretune.study.news import announce
 from foretune.study.study import Study
 
 METHODS = ("simple", "ppo")
@@ -116,7 +116,7 @@ def _announce(study: Study, runs: int, stage: str, done: int, total: int) -> Non
     elif done:
         best = study.ledger.best
         lead = f"; the best {study.objectives[0].name} so far is {short(best.value)}" if best else ""
-        announce(f"{study.ledger.results} of {runs} runs are done ({stage}){lead}")
+        announce(f"{len(own_trials(study))} of {runs} runs are done ({stage}){lead}")
 
 
 def _pin(study: Study, settings: Mapping[str, Any]) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from foretune.errors import UsageError
-from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.pretrained.model import PretrainedForecaster
 from foretune.learning.designs import design_of
 from foretune.learning.surface import Outcome, final_loss
 from foretune.logs import read_logs
+from foretune.logs.trackers import is_other_database
 from foretune.records.curve import Curve
 from foretune.records.protocols import Setup
 from foretune.records.trial import SET_ASIDE, Config, Objective, State, Trial
@@ -28,7 +28,6 @@ One = Study | Curve | str | os.PathLike[str]
 Earlier = One | Sequence[One] | None
 
 _MOST_RUNS, _MOST_FORECASTS = 128, 32  # of each source
-_SQLITE = b"SQLite format 3"
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,6 @@ class Source:
                 outcomes.append(Outcome(design, loss, group))
         return sorted(outcomes, key=lambda outcome: outcome.loss)
 
-    @torch_defaults()
     def _forecast(self, record: Record, objective: Objective) -> float | None:
         curve = record.curve
         steps, values = curve.series(objective.name)
@@ -108,7 +106,7 @@ def _read(one: object, objective: Objective) -> tuple[list[Curve], list[Source]]
         return [], [replace(source, place=(one.store, one.name) if one.store else None)]
     if not isinstance(one, str | os.PathLike):
         raise UsageError(f"earlier= takes studies, stores, logs or curves, not a {type(one).__name__}")
-    if not _is_store(os.fspath(one)):
+    if "://" not in os.fspath(one) and not is_other_database(Path(one).expanduser()):
         return read_logs(one), []
     sources = []
     for name in study_names(one):
@@ -116,14 +114,6 @@ def _read(one: object, objective: Objective) -> tuple[list[Curve], list[Source]]
         source = source_of(ledger.trials, ledger.objectives, ledger.settings["steps"], objective)
         sources.append(replace(source, place=(masked(locate(one) or ""), name)))
     return [], sources
-
-
-def _is_store(address: str) -> bool:
-    path = Path(address).expanduser()
-    if "://" in address or not path.is_file():
-        return "://" in address
-    with path.open("rb") as file:
-        return file.read(len(_SQLITE)) == _SQLITE
 
 
 def source_of(

@@ -15,9 +15,9 @@ from foretune.learning.reasons import oddities, why_picked
 from foretune.learning.rounds import Learner, Round
 from foretune.learning.runs import CHECK, RealRuns, Request, own_trials
 from foretune.learning.search import Found, Search
+from foretune.messages import log
 from foretune.records.trial import Config, State, Trial
 from foretune.schedules import Constant
-from foretune.study.dispatch import log
 from foretune.study.study import Study
 
 PLAIN, LEARNED = "best plain schedule", "learned policy"

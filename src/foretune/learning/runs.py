@@ -12,9 +12,10 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.executors import Workers
+from foretune.records.numbers import as_number
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Config, State, Trial
-from foretune.run import Run, as_number
+from foretune.run import Run
 from foretune.study.dispatch import SpaceUsedUpError
 from foretune.study.study import Study
 

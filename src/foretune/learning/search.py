@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import qmc
 
 from foretune.control.frame import Frame
-from foretune.control.pilot.schedule import BOUNDS, Pilot
+from foretune.control.pilot.schedule import Pilot
 from foretune.control.policy import Policy
 from foretune.learning.chart import Chart
 from foretune.learning.corpus import frame_of
@@ -20,9 +20,8 @@ from foretune.learning.earlier import Source, agrees
 from foretune.learning.planning import planned
 from foretune.learning.runs import CHECK, RealRuns, Request, own_trials
 from foretune.learning.surface import Outcome, Surface, final_loss
+from foretune.messages import log
 from foretune.records.trial import Config, State, Trial
-from foretune.space import Float
-from foretune.study.dispatch import log
 
 _PLAIN_STAGES = ("earlier", "survey", "search")
 _RUNS_A_SEED = 32  # a shared seed's luck cancels, but one seed alone would be fitted to
@@ -62,7 +61,7 @@ class Search:
         known = len(self._earlier) + runs.spent_before
         if runs.remember("steers", lambda: count > 1 and known <= width and RATE in self._space.live):
             config = runs.remember("start", self._start)
-            schedule = self._pilot(config[RATE]) if RATE in config else None
+            schedule = Pilot().aimed_at(self._objective) if RATE in config else None
             count -= len(runs.get("steered", [Request(config, schedule, self._seed(0))]))
         size = min(max(width + 1, 4), 12, max(count // 3, 1)) - known
         survey = runs.remember("survey", partial(self._spread_out, min(max(size, 0), count)))
@@ -107,11 +106,6 @@ class Search:
                 )
                 log.warning(self._notes[-1])
         return len(configs)
-
-    def _pilot(self, rate: float) -> Pilot:
-        """The shipped policy, which here may not leave the rate's range at the top."""
-        room = cast(Float, self._space.parameters[RATE]).high / rate if rate > 0 else math.inf
-        return Pilot(bounds=(BOUNDS[0], room) if room < BOUNDS[1] else None).aimed_at(self._objective)
 
     def _start(self) -> Config:
         sound = [one for _, one in self._own() if one.loss < math.inf]
