@@ -1,4 +1,5 @@
 import copy
+import json
 import math
 
 import numpy as np
@@ -11,6 +12,8 @@ from foretune.control.actions import Control
 from foretune.control.frame import Frame
 from foretune.records.protocols import Setup
 from foretune.records.trial import Objective
+from foretune.space import pack
+from foretune.tuning.joining import RANGES, VARIABLE
 
 STEPS = 60
 
@@ -170,3 +173,14 @@ def test_steps_that_count_epochs_are_pointed_out_once(steps, warnings, caplog):
     optimizer, _ = parts()
     train(ft.steer(optimizer, steps=steps, adapt=False), optimizer)
     assert caplog.text.count(f"past steps={steps}") == warnings
+
+
+def test_under_foretune_tune_the_pilot_keeps_to_the_spaces_range(tmp_path, monkeypatch):
+    rate = {"lr": 0.1}
+    trial = {"number": 0, "seed": 0, "config": rate, "live": rate}
+    trial |= {"objective": ["loss", False], "steps": 200, "folder": str(tmp_path), "address": ""}
+    monkeypatch.setenv(VARIABLE, json.dumps(pack(trial)))
+    monkeypatch.setenv(RANGES, json.dumps({"lr": [0.05, 0.2]}))
+    monkeypatch.setenv("RANK", "1")  # which reports to nobody
+    run = ft.steer(torch.optim.SGD(nn.Linear(2, 2).parameters(), 1), steps=200)
+    assert run.decisions[0].factor == pytest.approx(0.5)  # with no range, it starts at a tenth

@@ -1,11 +1,12 @@
 """`ft.steer`: sets the controls of one training run, with no study."""
 
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
+
+from torch import nn
+from torch.optim import Optimizer
 
 from foretune.control.binding import checked_optimizer, loaded_passenger, unbind
 from foretune.control.bound_rate import nominal_rate
@@ -15,24 +16,22 @@ from foretune.control.pilot.course import Adjustment
 from foretune.control.pilot.flight import Flight
 from foretune.control.pilot.schedule import Pilot
 from foretune.errors import UsageError
+from foretune.messages import log
+from foretune.records.numbers import whole
 from foretune.records.trial import Objective
 from foretune.run import Run
 from foretune.stoppers.divergence import Divergence
 from foretune.tuning.joining import joined_trial
 
 if TYPE_CHECKING:
-    from torch import nn
-    from torch.optim import Optimizer
-
     from foretune.control.policy import Policy
 
 _OVERDUE = 1.2  # times `steps`: more than a miscounted last batch or epoch explains
-_log = logging.getLogger("foretune")
 
 
 def steer(
-    optimizer: "Optimizer",
-    model: "nn.Module | None" = None,
+    optimizer: Optimizer,
+    model: nn.Module | None = None,
     *,
     steps: int,
     policy: "Pilot | Policy | str | os.PathLike[str] | None" = None,
@@ -56,8 +55,7 @@ def steer(
     The run's progress is saved with the optimiser's state, so loading that state resumes it.
     """
     optimizer = checked_optimizer(optimizer)
-    if isinstance(steps, bool) or not isinstance(steps, Integral) or steps < 1:
-        raise UsageError(f"steps is the whole number of optimiser updates in the run, not {steps!r}")
+    steps = whole("steps (the run's optimiser updates)", steps, 1)
     learned = None if policy is None or isinstance(policy, Pilot) else _checked_policy(policy)
     if not adapt and policy is not None:
         raise UsageError("adapt=False is the plain schedule, with no policy: leave out one of the two")
@@ -78,14 +76,13 @@ def steer(
     if trial:
         start = {**start, **trial.live}
         options |= {
+            "ranges": trial.ranges,
             "seed": trial.seed,
             "folder": trial.folder,
             "number": trial.number,
             "link": trial.link(steps),
         }
-    run = SteeredRun(
-        start, objective, steps=int(steps), schedule=learned or (pilot if adapt else None), **options
-    )
+    run = SteeredRun(start, objective, steps=steps, schedule=learned or (pilot if adapt else None), **options)
     try:
         run.bind(optimizer, model, scheduler, targets=targets)
     except UsageError as error:
@@ -95,7 +92,7 @@ def steer(
     if trial:
         run.config |= trial.config
     if scheduler is None and isinstance(getattr(learned, "base", None), OwnShape):
-        _log.warning(
+        log.warning(
             "the policy was learned under a scheduler of the function's own, and replays its mean rates "
             "between reports: pass that scheduler as scheduler= for the exact shape"
         )
@@ -137,13 +134,13 @@ class SteeredRun(Run):
         ended = self.step >= (self.steps or 0)
         if self._objective and ended and not self._warned and self.curve.last(name) is None:
             self._warned = True
-            _log.warning("%r was never reported; seen: %s", name, ", ".join(self.curve.metric_names))
+            log.warning("%r was never reported; seen: %s", name, ", ".join(self.curve.metric_names))
         return None
 
     def _warn_if_overdue(self) -> None:
         if self.steps and self.step > _OVERDUE * self.steps and not self._is_overdue:
             self._is_overdue = True
-            _log.warning(
+            log.warning(
                 f"the run is at update {self.step}, past steps={self.steps}, so its schedule is over and the "
                 "last rate holds: make steps= the number of optimiser updates, as in epochs * len(loader)"
             )
@@ -165,9 +162,9 @@ class SteeredRun(Run):
         if not step or self.step not in (0, step) or self.curve.last_step:
             return
         if state["steps"] != self.steps or state["start"].keys() != self._start.keys():
-            _log.warning("the optimiser's state is from a run of other steps or controls: starting at step 0")
+            log.warning("the optimiser's state is from a run of other steps or controls: starting at step 0")
             return
-        _log.warning("going on from step %d of %d, where the optimiser's state was saved", step, self.steps)
+        log.warning("going on from step %d of %d, where the optimiser's state was saved", step, self.steps)
         self.link.rewind(-1)
         for point in state["points"]:
             self.link.report(*point)
@@ -197,11 +194,11 @@ def _objective(named: Objective | None, policy: "Policy | None") -> Objective | 
     return named or learned
 
 
-def _rates(optimizer: "Optimizer") -> list[float]:
+def _rates(optimizer: Optimizer) -> list[float]:
     return [float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
 
 
-def _peak(optimizer: "Optimizer", scheduler: Any, saved: dict[str, Any] | None) -> float:
+def _peak(optimizer: Optimizer, scheduler: Any, saved: dict[str, Any] | None) -> float:
     rates = _rates(optimizer)
     if saved and "lr" in saved["start"] and saved["shown"] == rates:  # decayed, and not set anew since
         return saved["start"]["lr"]

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretune.cli.output import format_table, print_json, printable
+from foretune.cli.output import format_table, print_json
 from foretune.errors import UsageError
+from foretune.messages import printable
 
 if TYPE_CHECKING:
     from foretune.forecasting.answers.future import Future

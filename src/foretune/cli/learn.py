@@ -12,9 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
-from foretune.cli.output import format_table, print_json, printable, progress_bar, quiet_stdout
+from foretune.cli.output import format_table, print_json, progress_bar, quiet_stdout
 from foretune.errors import UsageError
-from foretune.executors import Processes, Ray, Workers
+from foretune.executors import workers_from
+from foretune.messages import printable
 
 _TASK, _FUNCTION, _WHERE = "For a built-in task", "For a function", "Where runs train"
 
@@ -90,7 +91,8 @@ def learn(
     for option, value in foreign.items():
         if value is not None:
             raise UsageError(f"--{option} does not apply to {target}: leave it out")
-    where = _workers(workers, ray, cpus, gpus)
+    is_placed = any(option is not None for option in (ray, cpus, gpus))  # or else one worker is this process
+    where = workers_from(workers, ray=ray, threads=cpus, gpus=gpus) if is_placed else workers or 1
     words = [Path(target).name, size, steps, "paper" if paper else None, method, runs, f"seed{seed}"]
     words += [] if check is None else [f"check{check}"]
     words += [_fingerprint(_source(target)[0] if is_function else data)]
@@ -109,12 +111,6 @@ def learn(
             task = load_task(target, size or "small", data, device, holdout=holdout, steps=steps)
             summary = job.run_task(task, data, options)
     (print_json if as_json else print_summary)(summary)
-
-
-def _workers(count: int | None, ray: str | None, cpus: int | None, gpus: float | None) -> Workers:
-    if ray is not None:
-        return Ray(ray, count=count, cpus=cpus or 1, gpus=gpus or 0)
-    return count or 1 if cpus is None and gpus is None else Processes(count or 1, threads=cpus, gpus=gpus)
 
 
 def _source(target: str) -> tuple[Path, str]:

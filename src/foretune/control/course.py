@@ -1,6 +1,5 @@
 """The plan that a run follows: its schedule's, or the base schedule's once that has failed."""
 
-import logging
 import math
 from collections.abc import Mapping
 from typing import Protocol
@@ -9,11 +8,11 @@ import numpy as np
 
 from foretune import schedules
 from foretune.errors import OutOfRangeError, UsageError
+from foretune.messages import log
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Plan, Schedule, Setup
 
 _GRID = 4096  # the most updates at which a plan is evaluated to find its mean or its last rate
-_log = logging.getLogger("foretune")
 
 
 class Follower(Protocol):
@@ -85,7 +84,7 @@ class Course:
             raise error
         self.plan = None
         self.errors.append(run.note_failure(" ".join(f"{type(error).__name__}: {error}".split())[:500]))
-        _log.error(self.errors[-1], exc_info=error)
+        log.error(self.errors[-1], exc_info=error)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Course, (self.schedule,), (None, {"errors": self.errors})  # a plan is a closure

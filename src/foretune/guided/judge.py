@@ -11,7 +11,7 @@ from foretune.guided.forecasts import Forecasts, by_analogy, ending_as
 from foretune.guided.outlook import Outlook, chance_to_win
 from foretune.records.curve import Floats
 from foretune.records.protocols import Forecaster
-from foretune.records.trial import Search, State, Trial
+from foretune.records.trial import SOUND, Search, State, Trial
 from foretune.stoppers.tracks import Peers, Track
 
 RUNGS = (0.1, 0.15, 0.2, 0.3, 0.45, 0.65)
@@ -131,7 +131,7 @@ class Judge:
         stride = 1 << (len(search.trials) // _SAMPLED).bit_length()
         for number in range((len(search.trials) - 1) // stride * stride, -1, -stride):
             trial = search.trials[number]
-            if number == excluded or trial.state not in (State.COMPLETE, State.STOPPED, State.PAUSED):
+            if number == excluded or trial.state not in SOUND:
                 continue
             if trial.state is State.COMPLETE or rung_at(trial.curve.last_step, search) > rung:
                 if check := self._check(trial, rung, index):

@@ -1,6 +1,5 @@
 """The default stopper: which runs go on, which are set aside, and which are taken up again."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
@@ -11,13 +10,12 @@ from foretune.guided import pacing, waiting
 from foretune.guided.forecasts import ForecastError
 from foretune.guided.judge import RUNGS, Judge, Prospect, rung_at
 from foretune.guided.reasons import explained, standing
+from foretune.messages import log
 from foretune.records.protocols import Forecaster
 from foretune.records.trial import Decision, Search, State, Trial
 from foretune.stoppers.cautious import Cautious
 from foretune.stoppers.halving import ASHA
 from foretune.stoppers.tracks import Track, beats, is_time_to_judge
-
-log = logging.getLogger("foretune")
 
 _LATEST_RESTART = 0.3  # of a run: in the opening, one that does not save is set aside only before this
 

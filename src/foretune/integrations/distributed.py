@@ -2,13 +2,13 @@
 
 import itertools
 import json
-import logging
 import os
 from collections.abc import Callable
 from typing import Any
 
 from foretune.errors import UsageError
 from foretune.links import ranks
+from foretune.messages import log
 from foretune.records.trial import Config
 from foretune.run import Run
 from foretune.space import pack, unpack
@@ -17,7 +17,6 @@ from foretune.study import Study
 _FIRST_TRIAL = "FORETUNE_FIRST_TRIAL"
 _FAILING_SECONDS = 30  # how long a rank whose trial failed waits for the others to leave it too
 _CALLS = itertools.count()
-_log = logging.getLogger("foretune")
 
 
 def optimize_on_ranks(study: Study, function: Callable[[Run], Any], **options: Any) -> Config | None:
@@ -90,7 +89,7 @@ class _Job:
             except Exception as error:
                 if self.stream is None:
                     raise
-                _log.warning(f"trial {run.number} failed on rank {self.stream.rank}: {error!r}")
+                log.warning(f"trial {run.number} failed on rank {self.stream.rank}: {error!r}")
             finally:
                 run.release()
             if (trial := self.exchange(None)) is None:
@@ -109,7 +108,7 @@ class _Job:
             if run.peers.ranks:
                 run.peers.ranks.abandon(error)
             if (stream := self._joined()) and not stream.meet(_FAILING_SECONDS):
-                _log.error(f"trial {run.number} failed on rank {stream.rank}", exc_info=error)
+                log.error(f"trial {run.number} failed on rank {stream.rank}", exc_info=error)
                 # The others wait in a collective that will never come, and only the launcher can end them.
                 raise SystemExit(
                     f"trial {run.number} failed on some ranks only: start the job again"

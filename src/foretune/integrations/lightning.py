@@ -1,7 +1,6 @@
 """A Lightning callback that reports, stops and steers."""
 
 import importlib
-import logging
 import math
 import random
 import re
@@ -13,6 +12,7 @@ import torch
 
 from foretune.errors import UsageError, import_extra
 from foretune.integrations.trainers import Reporter
+from foretune.messages import log
 from foretune.run import Run
 
 _REPORTS = 32  # of the training loss in a run, where its epochs and validations are further apart
@@ -20,7 +20,6 @@ _FEWEST_UPDATES = 50  # between those
 _CLOCKS = ("step", "epoch")
 _ARGUMENTS = re.compile("(datamodule_)?(hparams_|hyper_parameters)")
 _KEY = "foretune"
-_log = logging.getLogger("foretune")
 
 
 def _bases() -> list[type]:
@@ -72,7 +71,7 @@ class LightningCallback(*_bases()):  # type: ignore[misc]
         if not self._saves or (state := run.load()) is None:
             return
         if not (isinstance(state, dict) and _KEY in state):
-            _log.warning("run.save has replaced the callback's checkpoint, so this trial starts again")
+            log.warning("run.save has replaced the callback's checkpoint, so this trial starts again")
             run.resume(0)
             return
         self._resumed = state.pop(_KEY)
@@ -202,7 +201,7 @@ class LightningCallback(*_bases()):  # type: ignore[misc]
             self._reporter.run.save({key: value for key, value in state.items() if not _ARGUMENTS.match(key)})
         except UsageError as error:
             self._saves = trainer.world_size > 1  # ranks must go on gathering their state together
-            _log.warning(f"this trial cannot be paused: {error}")
+            log.warning(f"this trial cannot be paused: {error}")
 
 
 def _address(value: Any) -> int:

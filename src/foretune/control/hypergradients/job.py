@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -24,13 +23,9 @@ from foretune.control.hypergradients.replay import Feed, Luck, Place, seeded
 from foretune.control.hypergradients.schedule import LayerSchedule
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
+from foretune.records.numbers import whole
 from foretune.records.protocols import Schedule, Setup
 from foretune.schedules import Constant
-
-
-def require_count(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +46,7 @@ class TrainingJob:
     notes: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # what earlier runs found out
 
     def __post_init__(self) -> None:
-        require_count("steps", self.steps, 1)
+        object.__setattr__(self, "steps", whole("steps", self.steps, 1))
         if self.clip is not None and not self.clip > 0:
             raise UsageError(
                 f"clip is the largest norm of a gradient, so it must be above 0, not {self.clip!r}"
@@ -110,11 +105,11 @@ class TrainingJob:
 
     @contextmanager
     def started(self, schedule: LayerSchedule, seed: int) -> Iterator["InnerRun"]:
-        require_count("seed", seed, 0)
+        seed = whole("seed", seed, 0)
         if not isinstance(schedule, LayerSchedule) or schedule.steps != self.steps:
             raise UsageError(f"the job needs a layer schedule of {self.steps} steps, as job.schedule() gives")
         feed = Feed(self.batches)
-        with seeded(int(seed), feed.generators):
+        with seeded(seed, feed.generators):
             yield InnerRun(self, schedule, feed)
 
     def train(self, schedule: LayerSchedule, seed: int = 0) -> nn.Module:

@@ -1,6 +1,5 @@
 """The outer loop: steps down the hypergradient, each on a fresh seed, and backs off from chaos."""
 
-import logging
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretune.control.hypergradients.job import TrainingJob, require_count
+from foretune.control.hypergradients.job import TrainingJob
 from foretune.control.hypergradients.schedule import LayerSchedule
 from foretune.control.hypergradients.sweep import CHAOS, Hypergradient, hypergradient
 from foretune.errors import UnknownNameError, UsageError
+from foretune.messages import log
+from foretune.records.numbers import whole
 from foretune.records.protocols import Schedule
 from foretune.schedules import Linear
 
@@ -22,8 +23,6 @@ _KNOTS = 6
 _MOST_GROWTH = 10.0
 _CHECKS = 3  # fresh seeds on which the result must beat the start
 _FIRST_PENALTY = {"SGD": 1e-4, "Adam": 1e-5, "AdamW": 1e-2}  # where there is no weight decay to start from
-
-_log = logging.getLogger("foretune")
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,7 @@ def tune_by_gradient(
     kinds = {tune} if isinstance(tune, str) else set(tune)
     if not kinds or kinds - set(KINDS):
         raise UnknownNameError(f"tune= takes some of {', '.join(KINDS)}, not {tune!r}")
-    require_count("rounds", rounds, 1)
-    require_count("seed", seed, 0)
+    rounds, seed = whole("rounds", rounds, 1), whole("seed", seed, 0)
     if not 0 < step_size <= 1:
         raise UsageError(f"step_size is a relative change, above 0 and up to 1, not {step_size!r}")
     first = start if isinstance(start, LayerSchedule) else job.schedule(start or Linear())
@@ -92,7 +90,7 @@ def tune_by_gradient(
     if min(loss, start_loss) == math.inf:
         raise UsageError(f"training still diverges after {rounds} rounds: lower the rate, or mend the loss")
     if loss > start_loss:
-        _log.warning(
+        log.warning(
             "tuning ended at a loss of %.4g, above its start's %.4g: keeping the start", loss, start_loss
         )
         return Tuned(first, start_loss, start_loss, history)

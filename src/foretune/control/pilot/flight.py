@@ -3,7 +3,6 @@
 import base64
 import bisect
 import json
-import logging
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from foretune.control.pilot.features import Traits
 from foretune.control.pilot.forecaster import RateForecaster
 from foretune.control.pilot.reports import Reports
 from foretune.errors import UsageError
+from foretune.messages import log
 from foretune.records.curve import Curve
 from foretune.records.protocols import Plan, Setup
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 FEWEST_STEPS = 100
 _STATE_KEY, _STATE_VERSION = "foretune_pilot", 1
-_log = logging.getLogger("foretune")
 
 
 class Flight:
@@ -51,7 +50,7 @@ class Flight:
         self._loaded: dict[str, Any] | None = None
         if self._unfit:
             self._course.end(0, f"{self._unfit}: the base schedule runs at your peak")
-            _log.warning("the rate is not adapted, since %s", self._unfit)
+            log.warning("the rate is not adapted, since %s", self._unfit)
         else:
             self._course.start()
         self._note_loaded()
@@ -102,7 +101,7 @@ class Flight:
             if now:
                 reason = "the run was resumed without the pilot's state: the base schedule runs at your peak"
                 course.end(now, reason)
-                _log.warning(reason)
+                log.warning(reason)
             self._probe.begin()
         if not self._opening:
             self._find_next_work()

@@ -13,6 +13,7 @@ from foretune.forecasting.answers import metrics
 from foretune.forecasting.answers.rates import Continuation, continue_rates, is_warming_up
 from foretune.logs.names import CONTROLS
 from foretune.records.curve import Curve, Floats
+from foretune.records.numbers import whole
 from foretune.records.protocols import Forecaster, Paths, Plan, Schedule, Setup
 from foretune.schedules import WSD, Constant, Cosine, InverseSqrt, Linear, Step, Table
 
@@ -75,7 +76,12 @@ def pose(
     samples: int,
     forecaster: Forecaster | None,
 ) -> Question:
-    _check(curve, until, schedule, context, seed, samples, forecaster)
+    _check(curve, until, schedule, context, forecaster)
+    seed, samples = whole("the seed", seed, 0), whole("the number of samples", samples, 1)
+    if samples > MOST_SAMPLES or seed >= 2**63:
+        raise UsageError(
+            f"give at most {MOST_SAMPLES:,} samples and a seed below 2**63, not {samples} and {seed}"
+        )
     said: list[str] = []
     about_context: list[str] = []
     curve, metric = metrics.pick(curve, metric, said)
@@ -130,15 +136,7 @@ def pose(
     )
 
 
-def _check(
-    curve: object,
-    until: object,
-    schedule: object,
-    context: object,
-    seed: object,
-    samples: object,
-    model: object,
-) -> None:
+def _check(curve: object, until: object, schedule: object, context: object, model: object) -> None:
     if not isinstance(curve, Curve):
         raise UsageError(f"forecast needs a Curve, not a {type(curve).__name__}: use ft.read_log or ft.Curve")
     if until is not None and not (isinstance(until, Real) and abs(float(until)) < 1e18):
@@ -149,10 +147,6 @@ def _check(
         raise UsageError(f"{schedule!r} changes no forecast: name a control as one of {', '.join(CONTROLS)}")
     if not isinstance(context, Sequence) or not all(isinstance(other, Curve) for other in context):
         raise UsageError("context= takes a list of curves, such as ft.read_logs(folder) gives")
-    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
-        raise UsageError(f"the seed must be a whole number, 0 or more, not {seed!r}")
-    if not (isinstance(samples, int | np.integer) and 1 <= samples <= MOST_SAMPLES):
-        raise UsageError(f"the number of samples must be from 1 to {MOST_SAMPLES:,}, not {samples!r}")
     if model is not None and not isinstance(model, Forecaster):
         raise UsageError("forecaster= takes a forecaster, such as ft.PretrainedForecaster.load(folder) gives")
 

@@ -13,13 +13,14 @@ from foretune.control.actions import FACTORS, limits_of, move
 from foretune.errors import UsageError
 from foretune.integrations.gymnasium.episode import Episode
 from foretune.records.curve import Floats
+from foretune.records.numbers import whole
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Config
 from foretune.run import Run
 from foretune.schedules import Constant
 from foretune.space import Parameter, Space
 from foretune.space.levels import Control
-from foretune.study.settings import read_objectives, whole
+from foretune.study.settings import read_objectives
 from foretune.tasks import Task
 
 Observation = NDArray[np.float32]

@@ -8,15 +8,14 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.forecasting import files
-from foretune.forecasting.defaults import torch_defaults
 from foretune.forecasting.series import SeriesForecaster
 from foretune.integrations.gymnasium.environment import TrainingEnv, starting_config
 from foretune.learning.corpus import static_of
 from foretune.records.curve import Curve, Floats
+from foretune.records.numbers import whole
 from foretune.records.protocols import Forecaster, Schedule
 from foretune.run import Run
 from foretune.space import Parameter, Space
-from foretune.study.settings import whole
 
 
 class SimulatedEnv(TrainingEnv):
@@ -56,11 +55,9 @@ class SimulatedEnv(TrainingEnv):
             raise UsageError(
                 "pass a SeriesForecaster, or another forecaster with the start of a run as curve="
             )
-        if whole("steps", steps, 1) <= curve.last_step:
+        if (steps := whole("steps", steps, 1)) <= curve.last_step:
             raise UsageError(f"the curve has reached step {curve.last_step}: pass a larger steps=")
-        ends = np.unique(
-            np.linspace(curve.last_step, steps or 0, whole("intervals", intervals, 1) + 1).round()
-        )
+        ends = np.unique(np.linspace(curve.last_step, steps, whole("intervals", intervals, 1) + 1).round())
         latest = {name: curve.last(name) for name in space.live if name in curve.control_names}
         options["config"] = latest | dict(config or {})
         go_on = partial(_go_on, forecaster, curve, minimize or maximize or "", maximize is not None, ends[1:])
@@ -91,10 +88,9 @@ def _go_on(forecaster: Forecaster, start: Curve, metric: str, maximize: bool, en
     run.report({metric: curve.last(metric)}, step=curve.last_step)
     for end in ends.tolist():
         seed = int(generator.integers(2**31))
-        with torch_defaults():
-            paths = forecaster.sample(
-                curve, metric, until=end, plan=run.plan, maximize=maximize, samples=1, seed=seed
-            )
+        paths = forecaster.sample(
+            curve, metric, until=end, plan=run.plan, maximize=maximize, samples=1, seed=seed
+        )
         metrics = {metric: float(paths.values[0, -1])}
         curve.append(end, metrics, _mean_controls(run, end))
         run.report(metrics, step=end)

@@ -1,6 +1,5 @@
 """Copies an Optuna study into a foretune study."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,13 +10,12 @@ from optuna.trial import FrozenTrial, TrialState
 from foretune.errors import UsageError
 from foretune.integrations.optuna.records import curve_of, objectives_of, record_of
 from foretune.integrations.optuna.spaces import Survey, config_of
+from foretune.messages import log
 from foretune.records.trial import Objective, State, Trial
 from foretune.study import Study
 from foretune.study.settings import in_words
 
 _TAG = "optuna"
-
-_log = logging.getLogger("foretune")
 
 
 def import_study(source: optuna.Study, into: Study | None = None, **options: Any) -> Study:
@@ -43,7 +41,7 @@ def import_study(source: optuna.Study, into: Study | None = None, **options: Any
             try:
                 study.enqueue(config_of(trial.system_attrs.get("fixed_params", {})))
             except UsageError as error:
-                _log.warning("Optuna's waiting trial %d is not queued here: %s", trial.number, error)
+                log.warning("Optuna's waiting trial %d is not queued here: %s", trial.number, error)
     return study
 
 

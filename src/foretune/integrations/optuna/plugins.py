@@ -22,11 +22,12 @@ from foretune.integrations.optuna.mirror import Mirror
 from foretune.integrations.optuna.records import VERDICT, curve_of, record_of
 from foretune.integrations.optuna.spaces import config_of, parameter_of
 from foretune.records.curve import Curve
+from foretune.records.numbers import whole
 from foretune.records.protocols import Forecaster, Sampler
 from foretune.records.trial import Config, Decision, State, Trial
 from foretune.samplers import make_sampler
 from foretune.stoppers.divergence import Divergence
-from foretune.study.settings import UNNAMED, whole
+from foretune.study.settings import UNNAMED
 
 # One for all, so that samplers and pruners can be pickled. Their work holds the interpreter's lock anyway.
 _lock = threading.RLock()
