@@ -13,11 +13,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def short(value: Any) -> str:
-    """A value as a table or a progress line shows it. None leaves a blank."""
+def short(value: Any, none: str = "") -> str:
+    """A value as a table or a progress line shows it."""
     if isinstance(value, float):
         return f"{value:.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.5g}"
-    return "" if value is None else str(value)
+    return none if value is None else str(value)
 
 
 def suggestion(name: str, names: Iterable[str]) -> str:

@@ -4,7 +4,6 @@ import copy
 import hashlib
 import math
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,16 +19,9 @@ from foretune.records.curve import Curve, Floats
 from foretune.records.numbers import as_number, as_numbers, describe
 from foretune.records.protocols import Schedule, Setup
 from foretune.store import checkpoints
+from foretune.store.places import made
 
 _IMMUTABLE = frozenset({float, int, str, bool, type(None)})
-
-
-def made(folder: Path) -> Path:
-    """The folder, once it exists. In the temporary folder, which all users share, it is private."""
-    folder.mkdir(
-        0o700 if folder.is_relative_to(tempfile.gettempdir()) else 0o777, parents=True, exist_ok=True
-    )
-    return folder
 
 
 class Run:

@@ -166,6 +166,15 @@ def test_a_killed_program_is_retried_in_its_folder():
     assert [file.read_text() for file in Path().rglob("config.json")] == ["its own\n"]
 
 
+def test_a_retry_from_epoch_zero_keeps_no_point_of_the_first_attempt():
+    Path("t.sh").write_text("""
+        if [ -e tried ]; then echo "epoch=0 loss=3"; echo "epoch=1 loss=2"; exit; fi
+        echo "epoch=0 loss=7"; touch tried; kill -9 $$
+    """)
+    tune(f"{BASIC} --trials 1 -- sh t.sh {{x}}")
+    assert [(point.step, point.metrics["loss"]) for point in trials()[0].curve] == [(0, 3), (1, 2)]
+
+
 @pytest.mark.parametrize(
     ("script", "named"),
     [
@@ -199,6 +208,8 @@ def test_a_broken_script_ends_the_search_and_costs_nothing_once_mended(script, n
         ("--trials 1 -p 'y=log(0,1)' -- echo {x} {y}", "'y'"),
         ("--trials 1 --start z=1 -- echo {x}", "'z'"),
         ("--trials 1 absent.toml", "absent.toml"),
+        ("--trials 1 echo --lr {x}", "--lr.*put -- before the program"),
+        ("--trials 1 echo {x} --seed {seed}", "--seed.*put -- before the program"),
     ],
 )
 def test_a_mistake_is_named_and_touches_no_file(line, named, tmp_path):
@@ -289,6 +300,12 @@ for epoch in range((run.load() or 0) + 1, run.config["epochs"] + 1):
         os.kill(os.getpid(), 9)
 print(len(run.curve), run.curve.last("loss"))
 """
+
+
+def test_a_script_knows_the_range_of_its_live_parameters():
+    script = "import foretune as ft; run = ft.current_run(); run.report(loss=sum(run.ranges['lr']))"
+    tune("-p 'lr=log(1,2,live)' --minimize loss --store s.db --trials 1 --", sys.executable, "-c", script)
+    assert trials()[0].value == 3
 
 
 def test_the_current_run_works_in_a_trial_and_on_its_own(tmp_path):

@@ -74,3 +74,14 @@ def test_extending_by_columns_is_appending_each_point():
             named = zip(("loss", "lr"), cells, strict=True)
             each.append(step, *({} if cell is None else {name: cell} for name, cell in named))
         assert whole == each
+
+
+@pytest.mark.parametrize(
+    ("steps", "loss", "message"),
+    [([1, 2], [1], "1 values for 2 steps"), ([1], [1, 2], "2 values for 1"), ([2, 1], [1, 1], "1 follows 2")],
+)
+def test_extending_refuses_bad_columns_and_changes_nothing(steps, loss, message):
+    curve = ft.Curve([0], {"loss": [9]})
+    with pytest.raises(ft.UsageError, match=message):
+        curve.extend(steps, {"new": steps, "loss": loss}, {})
+    assert curve == ft.Curve([0], {"loss": [9]})

@@ -175,7 +175,7 @@ def test_the_textbook_rules_stop_where_optuna_does(name):
 
 def test_hyperband_from_1_to_243_by_3_has_six_brackets_of_the_papers_sizes():
     stopper = Hyperband(1, 243, 3)
-    assert stopper.brackets() == [[1, 3, 9, 27, 81, 243][skipped:] for skipped in range(6)]
+    assert stopper.rungs(243) == [1, 3, 9, 27, 81, 243]
     sizes = np.bincount([stopper.bracket(number, 6) for number in range(415)])
     assert sizes == pytest.approx([243, 98, 41, 18, 9, 6], abs=2)
     steps = np.arange(1, 244)

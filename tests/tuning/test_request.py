@@ -36,7 +36,7 @@ def test_a_file_reads_as_python_and_options_win(tmp_path, saved):
     assert not request.space().allows({"model.width": 33})
     assert (request.command, request.trials, request.trial_time) == (["echo", "a b", "{options}"], 5, 90)
     assert (request.store, request.home) == (str(tmp_path / "runs.db"), tmp_path)
-    assert request.ranges() == {"latency": (1, 20)}
+    assert request.limit_ranges() == {"latency": (1, 20)}
 
 
 @pytest.mark.parametrize(

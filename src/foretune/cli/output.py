@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+from foretune.messages import printable
+
 
 def print_json(result: Any, *, indent: int | None = 2) -> None:
     """Print JSON that any parser takes: NaN and infinity become null, and arrays lists."""
@@ -48,11 +50,6 @@ def _flush_stdout() -> None:
         import ctypes
 
         ctypes.CDLL(None).fflush(None)  # C's buffer would otherwise be written at exit, after the result
-
-
-def printable(text: str) -> str:
-    """Text from a user's file, with no character left that could command the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretune.cli.output import format_table, print_json, printable
-from foretune.errors import UsageError
+from foretune.cli.output import format_table, print_json
+from foretune.messages import printable, short
 
 if TYPE_CHECKING:
     from foretune.records.trial import Trial
@@ -54,9 +54,8 @@ def show(
 def _show_trial(ledger: "Ledger", number: int, json: bool) -> None:
     from foretune.study.results import as_data
 
-    if not 0 <= number < len(ledger.trials):
-        raise UsageError(f"there is no trial {number}; the study has {len(ledger.trials)}, counted from 0")
-    data, traceback = as_data(ledger, ledger.trials[number]), ledger.trials[number].traceback
+    trial = ledger.trial(number)
+    data, traceback = as_data(ledger, trial), trial.traceback
     if json:
         print_json(data | {"traceback": traceback})
         return
@@ -65,7 +64,7 @@ def _show_trial(ledger: "Ledger", number: int, json: bool) -> None:
     print(format_table(("trial", str(number)), [row for row in rows[1:] if row[1] not in (None, "")]))
     if decisions:
         header = ("step", "action", "forecast", "spread", "reason")
-        cells = ([_short("" if one[name] is None else one[name]) for name in header] for one in decisions)
+        cells = ([short(one[name]) for name in header] for one in decisions)
         print("", format_table(header, cells), sep="\n")
     if traceback:
         print("", *map(printable, traceback.splitlines()), sep="\n")
@@ -130,7 +129,7 @@ def paragraphs(summary: dict[str, Any]) -> list[str]:
     if summary["top"]:
         parts.append(_trials(summary["top"]))
     if reruns := summary["reruns"]:
-        rows = ([_short(cell) for cell in one.values()] for one in reruns)
+        rows = ([short(cell) for cell in one.values()] for one in reruns)
         parts.append(f"On fresh seeds:\n{format_table(list(reruns[0]), rows)}")
     if shares := summary.get("importance"):
         parts.append(format_table(("parameter", "importance"), ((k, f"{v:.0%}") for k, v in shares.items())))
@@ -146,8 +145,8 @@ def _trials(trials: list[dict[str, Any]]) -> str:
         [
             trial["number"],
             trial["state"],
-            *(_short(trial["values"].get(name, "")) for name in objectives),
-            *(_short(trial["config"].get(name, "")) for name in parameters),
+            *(short(trial["values"].get(name)) for name in objectives),
+            *(short(trial["config"].get(name, ""), "None") for name in parameters),
             *(_note(trial, name) for name in notes),
             trial["reason"] or ("outside the limits" if trial["violation"] else ""),
         ]
@@ -163,11 +162,7 @@ def _note(trial: dict[str, Any], name: str) -> str:
     if trial["forecast"] is None or trial["state"] == "complete":
         return ""
     spread = trial["forecast_spread"]
-    return _short(trial["forecast"]) + ("" if spread is None else f" +- {spread:.2g}")
-
-
-def _short(cell: Any) -> str:
-    return repr(float(f"{cell:.5g}")) if isinstance(cell, float) else str(cell)
+    return short(trial["forecast"]) + ("" if spread is None else f" +- {spread:.2g}")
 
 
 def _pairs(named: dict[str, Any]) -> str:

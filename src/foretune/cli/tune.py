@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from foretune.cli.output import print_json, printable, quiet_stdout
+from foretune.cli.output import print_json, quiet_stdout
 from foretune.errors import UsageError
+from foretune.messages import printable
 
 if TYPE_CHECKING:
     from foretune.study import Study
@@ -22,6 +24,22 @@ if TYPE_CHECKING:
 _SPACE, _METRICS, _SEARCH, _RUNS, _STUDY = "Parameters", "Metrics", "Search", "Running", "Study"
 _PREVIEWS = 5
 _TOP = 10
+
+
+class TuneCommand(TyperCommand):
+    """Without `--`, the program's options are taken for foretune's, and the parser's complaint misleads."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_parted = any(word == "--" or word.lower().endswith(".toml") for word in args)
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if is_parted or not hasattr(error, "format_message"):  # Typer does not export its error class
+                raise
+            raise UsageError(
+                f"{printable(error.format_message()).rstrip('.')}; if the option is the program's, "
+                "put -- before the program, as in: -- python train.py --lr {lr}"
+            ) from None
 
 
 def _option(panel: str, metavar: str, help: str, *names: str) -> Any:

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from foretune.cli.output import printable
+from foretune.messages import log, printable, short
 from foretune.records.trial import State, Trial
-from foretune.study.news import outcome_line, short
+from foretune.study.news import config_line, outcome_line
 from foretune.tuning.secrets import hide
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ _FOR_PYTHON = {
     r"pass extend=True to make its runs longer": "pass the same",
     r", or give the sampler replicates=True": "",
     r", which sets its schedule; make steps=.*": "; give --steps in the program's own count, or leave it out",
-    r"\btrial_seconds=": "--trial-time ",
 }
 
 
@@ -57,12 +56,11 @@ class Progress(logging.Handler):
 
     @contextmanager
     def taking_notices(self) -> Iterator[None]:
-        logger = logging.getLogger("foretune")
-        logger.addHandler(self)
+        log.addHandler(self)
         try:
             yield
         finally:
-            logger.removeHandler(self)
+            log.removeHandler(self)
 
     @contextmanager
     def showing(self, study: "Study") -> Iterator[None]:
@@ -108,12 +106,9 @@ class Progress(logging.Handler):
             values = trial.values or [trial.curve.last(name) for name in names]
             cells = [trial.number, "best" if is_best else trial.state.value, trial.curve.last_step or None]
             cells += [*values, None if trial.state is State.COMPLETE else trial.forecast]
-            cells += [" ".join(f"{name}={short(value)}" for name, value in trial.config.items())]
+            cells += [config_line(trial.config)]
             table.add_row(
-                *(
-                    Text("" if cell is None else printable(hide(short(cell), self._secrets)))
-                    for cell in cells
-                ),
+                *(Text(printable(hide(short(cell), self._secrets))) for cell in cells),
                 style="bold green" if is_best else _COLOURS.get(trial.state, "dim"),
             )
         return Group(table, Text(self._status(trials)))

@@ -19,6 +19,7 @@ from foretune.errors import UsageError, import_extra
 from foretune.executors import parcel, trees
 from foretune.executors.kinds import Ray
 from foretune.executors.serving import Handler, serve
+from foretune.messages import log
 
 _COUNT_SECONDS = 5  # between looks at the cluster's nodes
 _END_SECONDS = trees.GRACE_SECONDS + 3
@@ -100,7 +101,7 @@ class Actors:
         lack = f"no node of the Ray cluster has what a worker needs, {self._wanted.needs}"
         if self._wanted.count is None:
             raise UsageError(f"{lack}; ask for less, or give count= to wait for the cluster to grow")
-        logging.getLogger("foretune").warning(f"{lack}; waiting for one to join")
+        log.warning(f"{lack}; waiting for one to join")
 
     def _room(self) -> int:
         """How many workers the nodes could hold, were they not used for anything else."""

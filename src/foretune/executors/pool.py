@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from foretune.errors import UsageError
 from foretune.executors import folders
 from foretune.executors.kinds import Processes, Ray
 from foretune.executors.serving import Handler
+from foretune.store.places import made
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,7 @@ class _Assignment:
 class Pool:
     """Workers start as jobs need them. A job's time counts from when a worker that is ready gets it."""
 
-    def __init__(
-        self, workers: Processes | Ray, handler: Handler, seconds: float, make_folder: Callable[[Path], Path]
-    ) -> None:
-        self._make_folder = make_folder
+    def __init__(self, workers: Processes | Ray, handler: Handler, seconds: float) -> None:
         self._crew = _hire(workers, handler)
         self._fresh = workers.fresh
         self._seconds = seconds
@@ -112,7 +110,7 @@ class Pool:
         if kind == "call":
             yield Message(self._jobs[worker].key, kind, content)
         elif kind == "file":
-            self._crew.send(worker, folders.answer(self._make_folder(self._jobs[worker].folder), *content))
+            self._crew.send(worker, folders.answer(made(self._jobs[worker].folder), *content))
         elif kind == "ready":
             self._starting.remove(worker)
             self._employ(worker)

@@ -1,11 +1,12 @@
 """Where a run's reports and checkpoints go."""
 
-import logging
+import abc
 import os
 import tempfile
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from foretune.messages import log
 from foretune.records.curve import Curve
 
 
@@ -54,7 +55,7 @@ class Alone:
     def folder(self) -> Path:
         if not self._folder:
             self._folder = tempfile.mkdtemp(prefix="foretune-")
-            logging.getLogger("foretune").warning(
+            log.warning(
                 f"this run keeps its files in {self._folder}; pass folder= for a later run to find them"
             )
         return Path(self._folder)
@@ -67,3 +68,38 @@ class Alone:
 
     def note(self, step: float, text: str) -> None:
         pass
+
+
+class Remote(abc.ABC):
+    """The link of a run whose trial is held by another process. It mirrors the curve."""
+
+    def __init__(self, curve: Curve, folder: Path) -> None:
+        self.curve = curve
+        self._folder = folder
+
+    @abc.abstractmethod
+    def _call(self, *request: Any) -> Any:
+        """Send a method's name and arguments to the other process, and return its answer."""
+
+    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
+        self.curve.append(step, metrics, controls)
+        return self._call("report", step, metrics, controls)
+
+    def rewind(self, step: float) -> None:
+        self.curve = self._call("rewind", step)
+
+    def flush(self) -> None:
+        self._call("flush")
+
+    def folder(self) -> Path:
+        return self._folder
+
+    def saved(self, step: float, exact: bool) -> None:
+        self._call("saved", step, exact)
+
+    def fetch(self) -> Path:
+        self._call("fetch")
+        return self._folder
+
+    def note(self, step: float, text: str) -> None:
+        self._call("note", step, text)

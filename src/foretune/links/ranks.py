@@ -5,7 +5,6 @@ own, and under NCCL would wait for the GPU.
 """
 
 import json
-import logging
 import os
 import sys
 import time
@@ -13,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.messages import log
 from foretune.space import pack
 
 _READING_SECONDS = 5
@@ -60,7 +60,7 @@ class Ranks:
 
     def _receive(self, key: str, kind: str, step: float) -> Any:
         if kind == "start" and not _wait_for(lambda: self._store.check([key]), _STARTING_SECONDS):
-            logging.getLogger("foretune").warning(
+            log.warning(
                 f"rank {self.rank} is waiting for rank 0 to start the same run; "
                 "if each rank trains a model of its own, pass distributed=False"
             )

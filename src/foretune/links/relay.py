@@ -1,17 +1,16 @@
 """Carries a run's calls from a process that its trial has started back to the trial's own process."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.links.link import Remote
 from foretune.records.curve import Curve
 
 
@@ -46,33 +45,19 @@ class Relay:
                 connection.send(reply)
 
 
-@dataclass
-class Relayed:
-    """The `Link` of a run in a child process. It mirrors the curve."""
+class Relayed(Remote):
+    """The link of a run in a child process."""
 
-    curve: Curve
-    path: Path
-    address: Any
-    key: bytes = field(repr=False)
+    def __init__(self, curve: Curve, folder: Path, address: Any, key: bytes) -> None:
+        super().__init__(curve, folder)
+        self._address, self._key = address, key
 
-    def folder(self) -> Path:
-        return self.path
-
-    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
-        self.curve.append(step, metrics, controls)
-        return self._call("report", step, metrics, controls)
-
-    def rewind(self, step: float) -> None:
-        self.curve = self._call("rewind", step)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in ("flush", "saved", "fetch", "note", "stop_seen"):
-            raise AttributeError(name)
-        return functools.partial(self._call, name)
+    def stop_seen(self) -> None:
+        self._call("stop_seen")
 
     def _call(self, *request: Any) -> Any:
         try:
-            with Client(self.address, authkey=self.key) as connection:
+            with Client(self._address, authkey=self._key) as connection:
                 connection.send(request)
                 result, failure = connection.recv()
         except (OSError, EOFError) as error:

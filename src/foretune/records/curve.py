@@ -40,8 +40,7 @@ class _Column:
     @classmethod
     def of(cls, name: str, cells: Any, every_row: NDArray[np.int64]) -> "_Column":
         values, present = _cells(name, cells)
-        if len(values) != (length := len(every_row)):
-            raise UsageError(f"{name!r} has {len(values)} values for {length} steps: give one for each step")
+        _require_length(name, len(values), len(every_row))
         if present.all():
             return cls(every_row, values.copy() if values.flags.writeable else values)
         rows = np.flatnonzero(present).astype(np.int64, copy=False)
@@ -51,6 +50,17 @@ class _Column:
         cells = np.ma.masked_array(np.full(length, np.nan), mask=True)
         cells[np.asarray(self.rows)] = self.values
         return cells
+
+
+def _require_order(steps: Floats) -> None:
+    if len(falls := np.flatnonzero(steps[1:] < steps[:-1])):
+        before, after = steps[falls[0] : falls[0] + 2]
+        raise UsageError(f"steps must not decrease, but {after:g} follows {before:g}")
+
+
+def _require_length(name: str, values: int, steps: int) -> None:
+    if values != steps:
+        raise UsageError(f"{name!r} has {values} values for {steps} steps: give one for each step")
 
 
 def _doubles(cells: Sequence[Any]) -> "array[float]":
@@ -100,9 +110,7 @@ class Curve:
             values, present = _cells("steps", steps)
             if not (present.all() and np.isfinite(values).all()):
                 raise UsageError("steps must be finite numbers, with no gaps")
-            if len(falls := np.flatnonzero(values[1:] < values[:-1])):
-                before, after = values[falls[0] : falls[0] + 2]
-                raise UsageError(f"steps must not decrease, but {after:g} follows {before:g}")
+            _require_order(values)
             self._steps.frombytes(np.ascontiguousarray(values).data.cast("B"))
         rows = np.arange(len(self), dtype=np.int64)
         self._metrics = {key: _Column.of(key, cells, rows) for key, cells in (metrics or {}).items()}
@@ -128,10 +136,12 @@ class Curve:
                 column.rows.append(row)
 
     def extend(self, steps: Sequence[float], metrics: _Cells, controls: _Cells, skip: int = 0) -> None:
-        """Add points that are in order, but for the first `skip`, from columns with None for no value."""
+        """Add points, but for the first `skip`, from columns with None for no value."""
         first, added = len(self._steps), _doubles(steps[skip:])
-        if first and added and added[0] < self._steps[-1]:
-            raise UsageError(f"steps must not decrease, but {added[0]:g} follows {self._steps[-1]:g}")
+        if (order := [*self._steps[-1:], *steps[skip:]]) != sorted(order):
+            _require_order(np.array(order))
+        for name, cells in (*metrics.items(), *controls.items()):
+            _require_length(name, len(cells), len(steps))
         every_row, parts = array("q", np.arange(first, first + len(added), dtype=np.int64).tobytes()), []
         for columns, named in ((self._metrics, metrics), (self._controls, controls)):
             for name, cells in named.items():

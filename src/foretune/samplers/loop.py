@@ -12,6 +12,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.records.curve import Floats
+from foretune.records.numbers import whole
 from foretune.records.trial import Config, Search
 from foretune.samplers.cells import Walk, axes, cells
 from foretune.samplers.hazard import is_wary, screened
@@ -133,11 +134,7 @@ def opening(history: History, size: int, rng: np.random.Generator, spread: float
 
 
 def require_count(sampler: Loop, name: str, least: int) -> None:
-    """Refuse an option that is neither its default nor a whole number from `least` up."""
+    """Make an option a whole number from `least` up, or refuse it. None stays where it is the default."""
     value = getattr(sampler, name)
-    if value is not getattr(type(sampler), name) and (
-        not isinstance(value, int | np.integer) or value < least
-    ):
-        raise UsageError(
-            f"{type(sampler).__name__}({name}={value!r}) cannot work; give a whole number from {least} up"
-        )
+    if value is not None or getattr(type(sampler), name) is not None:
+        setattr(sampler, name, whole(f"{type(sampler).__name__}: {name}", value, least))

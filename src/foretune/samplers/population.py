@@ -16,7 +16,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
-from foretune.records.trial import GENERATION, Branch, Config, Decision, Search, State, Trial
+from foretune.records.trial import GENERATION, UNFINISHED, Branch, Config, Decision, Search, State, Trial
 from foretune.samplers.loop import require_count
 from foretune.samplers.simple import Random
 from foretune.space import Choice, Space
@@ -196,7 +196,7 @@ class PBT(Random):
 
 def _is_pending(trial: Trial, step: float) -> bool:
     """A run may save before it reports, so its result there is certain only once it has gone further."""
-    return trial.state in (State.RUNNING, State.INTERRUPTED) and trial.curve.last_step <= step
+    return trial.state in UNFINISHED and trial.curve.last_step <= step
 
 
 def _is_within(number: Any, most: float) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import graphlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -46,10 +46,10 @@ class Space:
     def __init__(
         self,
         parameters: "Mapping[str, Parameter] | Space",
-        constraints: Iterable[Constraint] | Constraint = (),
+        constraints: Sequence[Constraint] | Constraint = (),
     ) -> None:
         self.constraints: tuple[Constraint, ...] = (
-            tuple(constraints) if isinstance(constraints, list | tuple) else (constraints,)  # type: ignore[assignment]
+            tuple(constraints) if isinstance(constraints, Sequence) else (constraints,)
         )
         if isinstance(parameters, Space):
             self.constraints = parameters.constraints + self.constraints

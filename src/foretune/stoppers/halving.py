@@ -91,11 +91,6 @@ class ASHA:
 class Hyperband(ASHA):
     """ASHA in brackets that begin to judge at different rungs (Li et al. 2018). The last one never judges."""
 
-    def brackets(self, last: float | None = None) -> list[list[float]]:
-        """The rungs of each bracket, for runs of `last` steps."""
-        rungs = self.rungs(last or self.last or 1)
-        return [rungs[skipped:] for skipped in range(len(rungs))]
-
     def bracket(self, number: int, brackets: int) -> int:
         # A bracket gets the paper's number of runs, n = ceil((s_max + 1) / (s + 1) * eta^s), and the golden
         # ratio deals them out evenly from the first trials on.

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from foretune.store.copies import Copies
 from foretune.store.ledger import Event, Ledger
-from foretune.store.shelf import Shelf
 
 
 class Book:
     def __init__(self, location: str | None, name: str | None, *, create: bool) -> None:
         self.ledger = Ledger()
         self.journal = None
-        self.shelf = Shelf()
+        self.copies = Copies()
         self.lock = threading.RLock()
         if location is not None:
             from foretune.store.journal import Journal  # SQLAlchemy takes longer to load than all the rest
@@ -24,7 +24,7 @@ class Book:
     def keep_checkpoints(self, folder: Path) -> None:
         """On a server, keep copies of the checkpoints under `folder`. A file's users share its disk."""
         if self.journal is not None and not self.journal.database.local:
-            self.shelf = Shelf(self.journal, folder)
+            self.copies = Copies(self.journal, folder)
 
     def refresh(self) -> None:
         """Catch up with other processes."""

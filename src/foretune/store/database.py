@@ -1,6 +1,5 @@
 """One connection to a store, in SQLite or PostgreSQL."""
 
-import logging
 import os
 import sqlite3
 import time
@@ -13,6 +12,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import sqlalchemy as sql
 
+from foretune.messages import log
 from foretune.store.addresses import OvertakenError, StoreError, masked, server_url
 from foretune.store.hosts import Mark, check_hosts
 from foretune.store.tables import FORMAT, JOURNAL, POSITION_BITS, STUDIES, TABLES, VERSION
@@ -115,9 +115,7 @@ class Database:
         """Whether to try again. Once patience has run out, each call has one try until the server is back."""
         if self._lost_since is None:
             self._lost_since = time.monotonic()
-            logging.getLogger("foretune").warning(
-                f"lost the connection to {self.label}; trying again for {_SERVER_WAIT_SECONDS} s"
-            )
+            log.warning(f"lost the connection to {self.label}; trying again for {_SERVER_WAIT_SECONDS} s")
         waited = time.monotonic() - self._lost_since
         if waited > _SERVER_WAIT_SECONDS:
             return False

@@ -20,7 +20,7 @@ from foretune.store.ledger import Event
 from foretune.store.owners import HEARTBEAT_SECONDS, this_process
 
 _BATCH_SECONDS = 0.2
-_DEFAULT_NAME = "default"
+DEFAULT_NAME = "default"
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 _Report = tuple[int, int, float, Mapping[str, float], Mapping[str, float]]
@@ -55,7 +55,7 @@ class Journal:
         if not create:
             name = existing_name(studies, name, self.database.label)
         elif name is None:
-            name = _DEFAULT_NAME
+            name = DEFAULT_NAME
         return name, studies.get(name) or self.database.add_study(name)
 
     def read(self) -> None:
@@ -163,7 +163,7 @@ class Journal:
 def existing_name(studies: Collection[str], name: str | None, label: str) -> str:
     """The name that was asked for, or else that of the only study, or the default."""
     if name is None:
-        name = next(iter(studies)) if len(studies) == 1 else _DEFAULT_NAME
+        name = next(iter(studies)) if len(studies) == 1 else DEFAULT_NAME
     if name not in studies:
         found = ", ".join(map(repr, studies)) or "none"
         raise UnknownNameError(f"{label} has no study {name!r}; name one of its own: {found}")

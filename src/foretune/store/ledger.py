@@ -7,7 +7,7 @@ from typing import Any
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.records.trial import SOUND, Config, Decision, Objective, State, Trial
-from foretune.store.compute import BUDGETED, Meter
+from foretune.store.meter import BUDGETED, Meter
 
 Event = dict[str, Any]
 

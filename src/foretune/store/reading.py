@@ -15,23 +15,29 @@ from foretune.store.ledger import Ledger
 from foretune.store.owners import is_dead
 
 
+def _location(store: str | os.PathLike[str]) -> str:
+    """A study in memory cannot be read from outside, so its name is taken for that of a missing file."""
+    return locate(store) or os.fspath(store)
+
+
 def study_names(store: str | os.PathLike[str]) -> list[str]:
-    return list(Database(locate(store) or os.fspath(store), create=False).studies())
+    with closing(Database(_location(store), create=False)) as database:
+        return list(database.studies())
 
 
 def read_study(store: str | os.PathLike[str], name: str | None = None) -> Ledger:
     """The study of that name, or the only one. The trials of dead processes show as interrupted."""
-    ledger = Book(locate(store) or os.fspath(store), name, create=False).ledger
+    ledger = Book(_location(store), name, create=False).ledger
     if not ledger.settings:
         raise UsageError("the study was never set up, and holds nothing; run its script first")
-    return _without(ledger, _abandoned(ledger))
+    return _interrupted(ledger, _abandoned(ledger))
 
 
 def _abandoned(ledger: Ledger) -> list[int]:
     return [number for number, owner in ledger.owners.items() if is_dead(owner, ledger.last_heard[owner])]
 
 
-def _without(ledger: Ledger, abandoned: list[int]) -> Ledger:
+def _interrupted(ledger: Ledger, abandoned: list[int]) -> Ledger:
     for number in abandoned:
         ledger.apply({"kind": "end", "trial": number, "state": "interrupted", "reason": "its process died"})
     return ledger
@@ -57,7 +63,7 @@ class Watch:
     """Follows the studies of a store. It holds no connection between looks, and reads only what is new."""
 
     def __init__(self, store: str | os.PathLike[str]) -> None:
-        self._location = locate(store) or os.fspath(store)
+        self._location = _location(store)
         self._followed: dict[str, _Followed] = {}
         with closing(self._open()) as database:
             self.label, self.names = database.label, list(database.studies())
@@ -127,5 +133,5 @@ class _Followed:
         """A process that is taken for dead may yet be heard from, so only the snapshot loses its trials."""
         abandoned = _abandoned(self._ledger)
         if self._shown is None or abandoned != self._abandoned:
-            self._shown, self._abandoned = _without(snapshot(self._ledger), abandoned), abandoned
+            self._shown, self._abandoned = _interrupted(snapshot(self._ledger), abandoned), abandoned
         return self._shown

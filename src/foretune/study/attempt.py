@@ -92,7 +92,7 @@ class Attempt:
         # A function that never loads would start afresh, and an asker's own schedule would be lost.
         resumable = self._loads and self.schedule is None
         if dispatcher.owns(self.number):
-            dispatcher.book.shelf.put(self.folder() / checkpoints.FILE)
+            dispatcher.book.copies.put(self.folder() / checkpoints.FILE)
         with dispatcher.book.writing() as events:
             if dispatcher.owns(self.number):
                 events.append({"kind": "saved", "trial": self.number, "step": step, "resumable": resumable})
@@ -106,9 +106,8 @@ class Attempt:
             if self.dispatcher.owns(self.number):
                 trial = ledger.trials[self.number]
                 step = None if step is None else ledger.true_step(trial, step)
-                self._dropped = (
-                    None if step is None else next((p for p in trial.curve if p.step > step), None)
-                )
+                later = () if step is None else (point for point in trial.curve if point.step > step)
+                self._dropped = next(iter(later), None)
                 events.append({"kind": "rewind", "trial": self.number, "step": step})
         if events:
             self.curve = ledger.trials[self.number].curve
@@ -148,7 +147,7 @@ class Attempt:
 
         That shows when the resumed run skips one report: its point stands, and its steps are not redone.
         """
-        if step - point.step == point.step - self.curve.last_step:
+        if step - point.step == point.step - self.curve.last_step > 0:
             self.rewind(point.step)
             with self.dispatcher.book.lock:
                 self._append(point.step, dict(point.metrics), dict(point.controls))

@@ -36,7 +36,7 @@ def offer(dispatcher: "Dispatcher", number: int, step: float) -> None:
         return
     snapshot = checkpoints.snapshot_path(dispatcher.folder / str(number), step)
     checkpoints.duplicate(snapshot.with_name(checkpoints.FILE), snapshot)
-    dispatcher.book.shelf.put(snapshot)
+    dispatcher.book.copies.put(snapshot)
     with dispatcher.book.writing() as events:
         events.append(_listing(number, [*dispatcher.ledger.trials[number].snapshots, step]))
 
@@ -57,7 +57,7 @@ def propose(dispatcher: "Dispatcher") -> Branch | None:
     copy = dispatcher.folder / str(len(ledger.trials)) / _INHERITED
     if source.exists():
         checkpoints.duplicate(source, copy)
-    elif not dispatcher.book.shelf.get(source, to=copy):
+    elif not dispatcher.book.copies.get(source, to=copy):
         return None  # someone has cleared the folder
     return branch
 
@@ -67,13 +67,13 @@ def inherit(dispatcher: "Dispatcher", number: int) -> None:
     folder = dispatcher.folder / str(number)
     if (folder / _INHERITED).exists():
         (folder / _INHERITED).replace(folder / checkpoints.FILE)
-        dispatcher.book.shelf.put(folder / checkpoints.FILE)
+        dispatcher.book.copies.put(folder / checkpoints.FILE)
 
 
 def prune(dispatcher: "Dispatcher") -> None:
     """Delete the snapshots that the sampler can no longer use, and the checkpoints of its losers."""
     sampler = cast(Brancher, dispatcher.sampler)
-    ledger, shelf, doomed = dispatcher.ledger, dispatcher.book.shelf, []
+    ledger, copies, doomed = dispatcher.ledger, dispatcher.book.copies, []
     with dispatcher.book.writing(sync=True) as events:
         donors, winners = sampler.donors(dispatcher.search), sampler.winners(dispatcher.search)
         for trial in ledger.trials:
@@ -88,7 +88,7 @@ def prune(dispatcher: "Dispatcher") -> None:
             if is_member and trial.saved_at is not None and not may_run and number not in winners:
                 events.append({"kind": "saved", "trial": number, "step": None, "resumable": False})
                 # At once: after the lock is released, another process might resume the trial.
-                shelf.delete(dispatcher.folder / str(number) / checkpoints.FILE)
+                copies.delete(dispatcher.folder / str(number) / checkpoints.FILE)
     for path in doomed:
-        shelf.delete(path)
-    shelf.tidy()
+        copies.delete(path)
+    copies.tidy()

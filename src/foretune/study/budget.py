@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UsageError
-from foretune.records.numbers import as_number
+from foretune.records.numbers import as_number, whole
 from foretune.records.trial import State, Trial
-from foretune.store.compute import BUDGETED
 from foretune.store.ledger import Ledger
-from foretune.study.settings import whole
+from foretune.store.meter import BUDGETED
 
 if TYPE_CHECKING:
     from foretune.study.dispatch import Dispatcher

@@ -1,10 +1,10 @@
 """Asks a stopper for its decision on a run, and turns decisions into events."""
 
-import logging
 import math
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.messages import log
 from foretune.records.trial import Decision, Search, Trial
 from foretune.store.ledger import Event
 
@@ -18,7 +18,7 @@ def asked(stopper: Any, method: str, *arguments: Any) -> Any:
         return getattr(stopper, method)(*arguments)
     except Exception as error:
         complaint = f"{type(stopper).__name__}.{method} failed with {type(error).__name__}: {error}"
-        logging.getLogger("foretune").warning(f"{complaint}; going on without it", exc_info=True)
+        log.warning(f"{complaint}; going on without it", exc_info=True)
         raise StopperError(complaint) from error
 
 

@@ -1,14 +1,13 @@
 """Starts and ends trials. Each decision is made under the store's lock, so processes can share a study."""
 
 import dataclasses
-import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
-from foretune.records.curve import Curve
+from foretune.messages import log
 from foretune.records.protocols import Sampler, Schedule, Stopper
 from foretune.records.trial import GENERATION, Branch, Config, Search, State, Trial
 from foretune.space import Space
@@ -21,8 +20,6 @@ from foretune.study.attempt import Attempt
 from foretune.study.budget import Budget
 from foretune.study.outcome import Ending
 from foretune.study.results import RERUN_OF
-
-log = logging.getLogger("foretune")
 
 _PATROL_SECONDS = 1.0
 _NO_LIMIT = Budget()
@@ -80,7 +77,7 @@ class Dispatcher:
         """A trial's folder, with its checkpoint in it even if another machine saved that."""
         path = self.folder / str(number) / checkpoints.FILE
         if number not in self.ledger.owners or not path.exists():  # a running trial's own file may be newer
-            self.book.shelf.get(path)
+            self.book.copies.get(path)
         return path.parent
 
     def owns(self, number: int) -> bool:
@@ -175,7 +172,7 @@ class Dispatcher:
             self.book.journal.began(number)
         trial = self.ledger.trials[number]
         if trial.saved_at is not None:
-            self.book.shelf.get(self.folder / str(number) / checkpoints.FILE)
+            self.book.copies.get(self.folder / str(number) / checkpoints.FILE)
         if trial.parent is not None:
             branching.inherit(self, number)
         attempt = Attempt(self, number, trial.curve)
@@ -190,48 +187,6 @@ class Dispatcher:
         if attempt.stale:
             attempt.rewind(None)
         return self._close(attempt, event)
-
-    def add(self, config: Config, returned: dict[str, float], curve: Curve | None) -> Trial:
-        """An imported trial starts and ends in one transaction."""
-        curve = Curve() if curve is None else curve
-        if not isinstance(curve, Curve):
-            raise UsageError(f"curve= takes a Curve, as ft.read_log returns, not a {type(curve).__name__}")
-        with self.book.writing(sync=True) as events:
-            start = self.start_event(config, "imported")
-            end = Attempt(self, start["trial"], Curve()).judge_import(curve, returned)
-            events.extend([start, *self._points(start["trial"], curve), end])
-        return self.ledger.trials[start["trial"]]
-
-    def add_all(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Ended trials from elsewhere, as they are, in one transaction."""
-        with self.book.writing(sync=True) as events:
-            first = len(self.ledger.trials)
-            for number, trial in enumerate(trials, first):
-                start = self.start_event(trial.config, "imported", trial.seed, trial.tags) | {"trial": number}
-                end = {
-                    "kind": "end",
-                    "trial": number,
-                    "state": State(trial.state).value,
-                    "step": trial.curve.last_step,
-                    "values": [float(value) for value in trial.values],
-                    "violation": trial.violation,
-                    "seconds": trial.seconds,
-                    "reason": trial.reason,
-                }
-                events.extend([start, *self._points(number, trial.curve), end])
-        return self.ledger.trials[first : first + len(trials)]
-
-    def _points(self, number: int, curve: Curve) -> list[Event]:
-        points = {
-            "kind": "points",
-            "trial": number,
-            "owner": self._owner,
-            "row": 0,
-            "steps": curve.steps.tolist(),
-            "metrics": {name: cells.tolist() for name, cells in curve.metrics.items()},
-            "controls": {name: cells.tolist() for name, cells in curve.controls.items()},
-        }
-        return [points] if len(curve) else []
 
     def interrupt(self, attempt: Attempt, reason: str, *, died: bool = False) -> Trial:
         event = self._interruption(attempt.number, reason, died)
@@ -278,6 +233,17 @@ class Dispatcher:
         with self.book.writing(sync=True) as events:
             numbers = [number for number in choose() if self._search.fits(self.ledger.trials[number].config)]
             events.extend({"kind": "due", "trial": number, "protected": True} for number in numbers)
+
+    def resume(self, numbers: Iterable[int]) -> None:
+        """As `recall`, for trials that a user names: one that cannot run again is refused."""
+        with self.book.writing(sync=True) as events:
+            for trial in map(self.ledger.trial, numbers):
+                if trial.state is State.RUNNING or trial.origin == "imported":
+                    raise UsageError(
+                        f"trial {trial.number} is running or imported; only one that ended here resumes"
+                    )
+                self._search.space.check(trial.config)
+                events.append({"kind": "due", "trial": trial.number, "protected": True})
 
     def withdraw_misfits(self) -> None:
         """What waits to run must fit the space as it is now."""

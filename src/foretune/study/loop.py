@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import signal
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -11,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UsageError
 from foretune.executors import Processes, Ray, Workers
+from foretune.messages import log
+from foretune.records.numbers import as_number, whole
 from foretune.records.trial import State, Trial
-from foretune.run import Run, as_number
+from foretune.run import Run
 from foretune.store.addresses import StoreError
 from foretune.study.attempt import Attempt
 from foretune.study.backlog import Backlog
 from foretune.study.complaints import SearchError, first_complaint
-from foretune.study.dispatch import Dispatcher, log
+from foretune.study.ctrl_c import CtrlC
+from foretune.study.dispatch import Dispatcher
 from foretune.study.news import announce, failure_line, outcome_line
 from foretune.study.outcome import Ending, NoResultError, NotReportedError
 from foretune.study.pools import Pools
-from foretune.study.settings import whole
 from foretune.study.worker import Job, Outage, Work, call
 
 if TYPE_CHECKING:
@@ -32,39 +32,6 @@ Source = Callable[[], Attempt | None]
 
 _FAILURES_TO_STOP = 5
 _GIVEN_UP_TO_STOP = 3
-
-
-class _CtrlC:
-    """Holds Ctrl-C back while foretune writes, so that it lands in the user's function or between trials.
-
-    A second one is not held back.
-    """
-
-    def __init__(self) -> None:
-        self.held = True
-        self.pressed = False
-        self._installed = False
-
-    def __enter__(self) -> None:
-        is_main = threading.current_thread() is threading.main_thread()
-        self._installed = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if self._installed:
-            signal.signal(signal.SIGINT, self._press)
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if self._installed and signal.getsignal(signal.SIGINT) == self._press:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        if failure is None:
-            self.check()
-
-    def _press(self, *_: Any) -> None:
-        if self.pressed or not self.held:
-            raise KeyboardInterrupt
-        self.pressed = True
-
-    def check(self) -> None:
-        if self.pressed:
-            raise KeyboardInterrupt
 
 
 class Loop:
@@ -86,7 +53,7 @@ class Loop:
         self._backlog = backlog
         self._pools = pools
         self._callback = callback
-        self._ctrl_c = _CtrlC()
+        self._ctrl_c = CtrlC()
         self._open: dict[int, Attempt] = {}
         self._unwritten: dict[int, Ending] = {}
         self._seconds = math.inf
@@ -188,7 +155,7 @@ class Loop:
         del self._open[attempt.number], self._unwritten[attempt.number]
         if self._callback is not None:
             self._callback(trial)
-        elif self._work.steps and trial.state is not State.FAILED:
+        elif self._work.blueprint.steps and trial.state is not State.FAILED:
             announce(outcome_line(trial, self._work.objectives, dispatcher.ledger.best))
         if trial.state is State.FAILED:
             self._note_failure(trial, ending.misuse)

@@ -1,13 +1,15 @@
-"""Opens a study's store, and brings what it holds in line with what was asked for."""
+"""Sets a study up: opens its store, brings that in line with what was asked for, and picks its stopper."""
 
 from foretune.errors import UsageError
+from foretune.messages import log
+from foretune.records.protocols import Sampler, Stopper
 from foretune.records.trial import State, Trial
-from foretune.store import checkpoints
+from foretune.stoppers import make_stopper
+from foretune.store import checkpoints, places
 from foretune.store.addresses import locate
 from foretune.store.book import Book
 from foretune.store.ledger import Event
-from foretune.study import places
-from foretune.study.dispatch import Dispatcher, log
+from foretune.study.dispatch import Dispatcher
 from foretune.study.settings import Wanted, reconcile
 
 
@@ -27,7 +29,7 @@ def open_book(store: places.Store, name: str | None, wanted: Wanted) -> Book:
     return book
 
 
-def settle(book: Book, wanted: Wanted) -> bool:
+def store_settings(book: Book, wanted: Wanted) -> bool:
     """Store the settings if they have changed. Returns whether the runs are to become longer."""
     ledger = book.ledger
 
@@ -40,6 +42,22 @@ def settle(book: Book, wanted: Wanted) -> bool:
         with book.writing(sync=True) as events:
             events.extend(changes())
     return wanted.extend and ledger.settings["steps"] != steps_before
+
+
+def named_stopper(stopper: str | Stopper | None) -> Stopper | None:
+    return make_stopper(stopper, guided=_guided)
+
+
+def default_stopper(sampler: Sampler, steps: int | None) -> Stopper | None:
+    if isinstance(sampler, Stopper):
+        return sampler  # a population does its own selection
+    return named_stopper("guided" if steps else "auto")
+
+
+def _guided() -> Stopper:
+    from foretune.guided import Guided  # a black box starts a tenth sooner without it
+
+    return Guided()
 
 
 def tidy(dispatcher: Dispatcher, is_extended: bool) -> None:

@@ -1,6 +1,5 @@
 """Reads how a run ended: its result or error, and whether it kept to the limits."""
 
-import dataclasses
 import math
 import traceback
 from collections.abc import Mapping, Sequence
@@ -9,9 +8,9 @@ from typing import Any
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
-from foretune.records.trial import Objective, State, Trial
-from foretune.run import Run, as_number, as_numbers, describe
-from foretune.space import Space, pack, unpack
+from foretune.records.numbers import as_number, as_numbers, describe
+from foretune.records.trial import Objective
+from foretune.run import Run
 from foretune.store.addresses import masked
 
 
@@ -68,22 +67,6 @@ def raised(run: Run, error: BaseException | str) -> Ending:
     line = " ".join(masked(f"{type(error).__name__}: {error}").split()).removesuffix(":")[:1000]
     text = masked("".join(traceback.format_exception(error)))
     return Ending(run.step, run.stop_seen, {}, line, text, isinstance(error, UsageError))
-
-
-def imported(trial: Trial, space: Space, objectives: Sequence[Objective]) -> Trial:
-    """A trial from elsewhere, once it is known to fit. One that failed early may lack parameters."""
-    if trial.state in (State.RUNNING, State.PAUSED):
-        raise UsageError(f"trial {trial.number} is {trial.state}; only a trial that has ended can be added")
-    is_result = len(trial.values) == len(objectives) and all(map(math.isfinite, trial.values))
-    if not is_result and (trial.state == State.COMPLETE or len(trial.values) not in (0, len(objectives))):
-        raise UsageError(
-            f"trial {trial.number} has the values {trial.values}; give one for each of the study's "
-            f"{len(objectives)} objectives, and finite ones if it is complete"
-        )
-    space.check(trial.config, partial=True)
-    return dataclasses.replace(
-        trial, config=unpack(pack(dict(trial.config))), tags=unpack(pack(dict(trial.tags)))
-    )
 
 
 def measure(names: Sequence[str], curve: Curve, final: Mapping[str, float]) -> list[float]:

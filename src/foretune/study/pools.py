@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from foretune.executors import Processes, Ray
-from foretune.run import made
 from foretune.study.worker import Work
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class Pools:
             self._kept = None
         else:
             self._dismiss()
-            kept = _Kept(Pool(workers, work, seconds, made), work, limits)
+            kept = _Kept(Pool(workers, work, seconds), work, limits)
         try:
             list(kept.pool.receive(0))  # to learn of workers that have died meanwhile
             yield kept.pool

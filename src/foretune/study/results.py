@@ -12,8 +12,8 @@ import numpy as np
 
 from foretune.records.trial import SET_ASIDE, UNFINISHED, Config, State, Trial
 from foretune.space import pack
-from foretune.store.compute import BUDGETED
 from foretune.store.ledger import Ledger, can_win
+from foretune.store.meter import BUDGETED
 
 if TYPE_CHECKING:
     import polars as pl

@@ -3,35 +3,32 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.executors import Workers
+from foretune.messages import log
 from foretune.records.curve import Curve
+from foretune.records.numbers import whole
 from foretune.records.protocols import Sampler, Schedule, Stopper
-from foretune.records.trial import Config, State, Trial
-from foretune.run import Run, made
+from foretune.records.trial import Trial
+from foretune.run import Run
 from foretune.samplers import make_sampler
 from foretune.schedules import Table
 from foretune.space import Parameter, Space, pack, unpack
-from foretune.stoppers import make_stopper
-from foretune.store import checkpoints
-from foretune.store.addresses import OvertakenError
+from foretune.space.tree import Constraint
+from foretune.store import checkpoints, places
 from foretune.store.ledger import Ledger
-from foretune.study import ancestry, branching, opening, outcome, places, results, settings
-from foretune.study.attempt import Attempt
-from foretune.study.backlog import Backlog
+from foretune.study import ancestry, branching, importing, opening, outcome, results, settings
 from foretune.study.complaints import first_complaint
-from foretune.study.dispatch import Dispatcher, log
-from foretune.study.loop import Loop, Source
-from foretune.study.pools import Pools
-from foretune.study.settings import Limits, Names, whole
+from foretune.study.dispatch import Dispatcher
+from foretune.study.runner import Runner
+from foretune.study.settings import Limits, Names
 from foretune.study.supply import Supply, reruns_of
-from foretune.study.worker import Function, Work
+from foretune.study.worker import Function
 
 if TYPE_CHECKING:
     import polars as pl
@@ -59,7 +56,7 @@ class Study:
         sampler: str | Sampler = "auto",
         stopper: str | Stopper | None = "auto",
         schedule: Schedule | None = None,
-        constraints: Iterable[Callable[[Config], bool]] | Callable[[Config], bool] = (),
+        constraints: Sequence[Constraint] | Constraint = (),
         limits: Limits | None = None,
         extend: bool = False,
         retries: int = 2,
@@ -70,32 +67,29 @@ class Study:
         wanted = settings.Wanted.read(space, minimize, maximize, limits, steps, seed, extend)
         retries = whole("retries", retries, 0)
         self.schedule = settings.checked_schedule(schedule)
-        self.stopper = make_stopper(stopper, guided=_guided)
+        self.stopper = opening.named_stopper(stopper)
         if space is not None:
             sampler = make_sampler(sampler, space, wanted.objectives or settings.read_objectives(True, None))
         self._book = book = opening.open_book(store, name, wanted)
         self.store = None if book.journal is None else book.journal.database.label  # with no password
         self.name = name if book.journal is None else book.journal.name
         self._ledger = ledger = book.ledger
-        is_extended = opening.settle(book, wanted)
+        is_extended = opening.store_settings(book, wanted)
         self.space = Space(Space.from_json(ledger.settings["space"]), constraints) if space is None else space
         self.objectives = ledger.objectives
         self.steps: int | None = ledger.settings["steps"]
         self.seed: int = ledger.settings["seed"]
         self.sampler = make_sampler(sampler, self.space, self.objectives)
         branching.check(self.sampler, self.steps)
-        if stopper == "auto" and isinstance(self.sampler, Stopper):
-            self.stopper = self.sampler  # a population does its own selection
-        elif stopper == "auto" and self.steps:
-            self.stopper = _guided()
+        if stopper == "auto":
+            self.stopper = opening.default_stopper(self.sampler, self.steps)
         self._folder = places.folder_of(self.store, ledger.settings["token"], folder)
         if folder is None:
             book.keep_checkpoints(self._folder)
-        self._backlog = Backlog(self.store, ledger.settings["token"])
-        self._pools = Pools()
         self._dispatcher = Dispatcher(
             book, self.space, self.sampler, self.stopper, self.schedule, self._folder, retries
         )
+        self._runner = Runner(self._dispatcher, self.store)
         opening.tidy(self._dispatcher, is_extended)
 
     @property
@@ -187,7 +181,7 @@ class Study:
     @property
     def folder(self) -> Path:
         """The study's own folder, made on first use. Trial n keeps its files in `folder / str(n)`."""
-        return made(self._folder)
+        return places.made(self._folder)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -219,24 +213,11 @@ class Study:
                 attempt = self._dispatcher.start(self.space.check(config), "given", seed, tags)
         assert attempt is not None  # there is no budget here
         attempt.schedule = schedule
-        return self._make_run(attempt)
-
-    def _make_run(self, attempt: Attempt) -> Run:
-        trial = self._ledger.trials[attempt.number]
-        return Run(
-            trial.config,
-            live=self.space.live,
-            ranges=self.space.ranges,
-            steps=self.steps,
-            schedule=attempt.schedule or self.schedule,
-            seed=trial.seed,
-            number=trial.number,
-            link=attempt,
-        )
+        return self._runner.run_of(attempt)
 
     def tell(self, run: Run, value: Any = None, *, error: BaseException | str | None = None) -> Trial:
         """End a run with a result, with its last report, or as failed. A refused result leaves it open."""
-        attempt, longest = self._attempt_of(run), self._ledger.longest
+        attempt, longest = self._runner.attempt_of(run), self._ledger.longest
         if error is None:
             ending = outcome.Ending(run.step, run.stop_seen, outcome.read_result(value, self.objectives))
         else:
@@ -249,16 +230,13 @@ class Study:
 
     def interrupt(self, run: Run, reason: str = "it was interrupted") -> Trial:
         """End a run with no result. It spends no budget and is no evidence against its config."""
-        trial = self._dispatcher.interrupt(self._attempt_of(run), reason)
+        trial = self._dispatcher.interrupt(self._runner.attempt_of(run), reason)
         run.release()
         return trial
 
     def execute(self, function: Function, run: Run) -> Trial:
         """Call `function` on an asked run and tell the study. Errors and Ctrl-C act as in `optimize`."""
-        attempt = self._attempt_of(run)
-        loop = Loop(self._dispatcher, self._work(function), self._backlog, self._pools)
-        loop.run(iter([attempt, None]).__next__, lambda _: run, 1, None)
-        return self._ledger.trials[attempt.number]
+        return self._runner.execute(function, run)
 
     def execute_all(
         self,
@@ -274,20 +252,12 @@ class Study:
 
         With `proven`, the function is known to work, and failures of the first runs do not stop the rest.
         """
-        attempts = map(self._attempt_of, runs)
-        self._drive(function, lambda: next(attempts, None), workers, trial_seconds, callback, proven)
+        attempts = map(self._runner.attempt_of, runs)
+        self._runner.drive(function, lambda: next(attempts, None), workers, trial_seconds, callback, proven)
 
     def keeping_workers(self) -> AbstractContextManager[None]:
         """In this block, a call with the same function object and `workers` as the last takes its workers."""
-        return self._pools.keeping()
-
-    def _attempt_of(self, run: Run) -> Attempt:
-        attempt = getattr(run, "link", None)
-        if not isinstance(attempt, Attempt) or attempt.dispatcher is not self._dispatcher:
-            raise UsageError(f"{run!r} did not come from this study; pass the run that its ask() returned")
-        if not attempt.open:
-            raise UsageError(f"trial {attempt.number} has ended already; tell each run once")
-        return attempt
+        return self._runner.pools.keeping()
 
     def enqueue(self, config: Mapping[str, Any], *, again: bool = False) -> None:
         """Have `config` tried before the sampler's. Parameters that it leaves out are drawn at random.
@@ -298,44 +268,25 @@ class Study:
 
     def add(self, config: Mapping[str, Any], value: Any = None, *, curve: Curve | None = None) -> Trial:
         """Record a result from elsewhere: a value as for `tell`, a curve, or both. It spends no budget."""
-        return self._dispatcher.add(
-            self.space.check(config), outcome.read_result(value, self.objectives), curve
-        )
+        return importing.add(self._dispatcher, config, value, curve)
 
     def add_all(self, trials: Iterable[Trial]) -> list[Trial]:
         """Record ended trials from elsewhere with their own states, all or none. They get new numbers."""
-        return self._dispatcher.add_all(
-            [outcome.imported(one, self.space, self.objectives) for one in trials]
-        )
+        return importing.add_all(self._dispatcher, trials)
 
     def resume(self, *trials: Trial | int) -> None:
         """Have ended trials run again, safe from the stopper: from their checkpoints, if they saved any."""
-        with self._book.writing(sync=True) as events:
-            for trial in map(self._trial, trials):
-                if trial.state is State.RUNNING or trial.origin == "imported":
-                    raise UsageError(
-                        f"trial {trial.number} is running or imported; only one that ended here resumes"
-                    )
-                self.space.check(trial.config)
-                events.append({"kind": "due", "trial": trial.number, "protected": True})
+        self._dispatcher.resume(map(_number, trials))
 
     def checkpoint(self, trial: Trial | int) -> Any:
         """What the trial last passed to `run.save`, or None."""
-        saved = checkpoints.load(self._dispatcher.files_of(self._trial(trial).number))
+        saved = checkpoints.load(self._dispatcher.files_of(self._ledger.trial(_number(trial)).number))
         return None if saved is None else saved[0]
 
     def schedule_of(self, trial: Trial | int) -> Table:
         """The controls of a trial from step 0, through its ancestors, as a schedule for another run."""
         self._book.refresh()
-        return ancestry.schedule(self._ledger, self._trial(trial), self.schedule)
-
-    def _trial(self, trial: Trial | int) -> Trial:
-        number = whole("a trial's number", trial.number if isinstance(trial, Trial) else trial, 0)
-        if number >= len(self._ledger.trials):
-            raise UsageError(
-                f"there is no trial {number}; the study has {len(self._ledger.trials)}, counted from 0"
-            )
-        return self._ledger.trials[number]
+        return ancestry.schedule(self._ledger, self._ledger.trial(_number(trial)), self.schedule)
 
     def optimize(
         self,
@@ -355,10 +306,10 @@ class Study:
         start. `workers` is a count, `Processes` or `Ray`. A trial that runs for `trial_seconds` is killed,
         and fails. `callback` gets each trial as it ends or is paused.
         """
-        self._backlog.write()
+        self._runner.backlog.write()
         self._dispatcher.patrol()
         supply = Supply.read(self._dispatcher, trials, more, budget, seconds)
-        self._drive(function, partial(_next_of, supply), workers, trial_seconds, callback)
+        self._runner.drive(function, supply, workers, trial_seconds, callback)
         supply.say_if_spent()
         return self
 
@@ -379,37 +330,15 @@ class Study:
         leaders = results.ranked(self._ledger)[: whole("top", top, 1)]
         if not leaders:
             raise UsageError("no trial is complete, so there is nothing to re-run; call optimize first")
-        self._drive(
-            function,
-            reruns_of(self._dispatcher, leaders, whole("seeds", seeds, 1)),
-            workers,
-            trial_seconds,
-            None,
-        )
+        source = reruns_of(self._dispatcher, leaders, whole("seeds", seeds, 1))
+        self._runner.drive(function, source, workers, trial_seconds)
         numbers = {trial.number for trial in leaders}
         return [summary for summary in results.reruns(self._ledger) if summary.trial.number in numbers]
-
-    def _work(self, function: Function) -> Work:
-        return Work(function, self.objectives, self.space.live, self.steps, self.schedule, self.space.ranges)
-
-    def _drive(
-        self,
-        function: Function,
-        source: Source,
-        workers: Workers,
-        trial_seconds: float | None,
-        callback: Callable[[Trial], Any] | None,
-        proven: bool = False,
-    ) -> None:
-        loop = Loop(self._dispatcher, self._work(function), self._backlog, self._pools, callback, proven)
-        loop.run(source, self._make_run, workers, trial_seconds)
-        if self._book.journal is not None:
-            self._book.journal.settle()
 
     def close(self) -> None:
         """Let go of the store. This also happens when the study is dropped."""
         if self._book.journal is not None:
-            self._backlog.write()
+            self._runner.backlog.write()
             self._book.journal.close()
 
     def __enter__(self) -> "Study":
@@ -426,14 +355,5 @@ class Study:
         return f"Study({aim}, {count} trials in {self.store or 'memory'})"
 
 
-def _next_of(supply: Supply) -> Attempt | None:
-    """A start that was lost with the server's connection is decided again."""
-    while True:
-        with suppress(OvertakenError):
-            return supply()
-
-
-def _guided() -> Stopper:
-    from foretune.guided import Guided  # a black box starts a tenth sooner without it
-
-    return Guided()
+def _number(trial: Trial | int) -> int:
+    return whole("a trial's number", trial.number if isinstance(trial, Trial) else trial, 0)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.messages import log
 from foretune.records.numbers import as_number
 from foretune.records.trial import Trial
+from foretune.store.addresses import OvertakenError
 from foretune.study import branching, freezer
 from foretune.study.attempt import Attempt
 from foretune.study.budget import Budget
 from foretune.study.complaints import SearchError, length_advice
-from foretune.study.dispatch import Dispatcher, SpaceUsedUpError, log, trial_seed
+from foretune.study.dispatch import Dispatcher, SpaceUsedUpError, trial_seed
 from foretune.study.results import RERUN_OF
 from foretune.study.settings import is_near
 
@@ -52,6 +54,13 @@ class Supply:
             log.warning(notice)
 
     def __call__(self) -> Attempt | None:
+        while True:
+            try:
+                return self._next()
+            except OvertakenError:  # the start was lost with the server's connection, and is decided again
+                continue
+
+    def _next(self) -> Attempt | None:
         dispatcher, ledger = self._dispatcher, self._dispatcher.ledger
         if time.monotonic() >= self._deadline:
             lacks_best = self._budget.compute is not None and ledger.best is None

@@ -3,13 +3,13 @@
 import errno
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from foretune.executors.folders import Folder
+from foretune.links.link import Link, Remote
 from foretune.records.curve import Curve
 from foretune.records.protocols import Schedule
-from foretune.records.trial import Config, Objective
+from foretune.records.trial import Config, Objective, Trial
 from foretune.run import Run
 from foretune.store.addresses import StoreError, masked
 from foretune.study.outcome import Ending, raised, returned
@@ -47,60 +47,51 @@ class Job:
     schedule: Schedule | None = None  # in place of the study's
 
 
+@dataclass(frozen=True, slots=True)
+class Blueprint:
+    """What all runs of a study share. Unlike the space, it holds no constraint that might not pickle."""
+
+    live: Sequence[str]
+    ranges: Mapping[str, tuple[float, float]]
+    steps: int | None
+    schedule: Schedule | None
+
+    def run(self, trial: Job | Trial, schedule: Schedule | None, link: Link) -> Run:
+        return Run(
+            trial.config,
+            live=self.live,
+            ranges=self.ranges,
+            steps=self.steps,
+            schedule=schedule or self.schedule,
+            seed=trial.seed,
+            number=trial.number,
+            link=link,
+        )
+
+
 @dataclass(frozen=True)
 class Work:
     """All that a worker needs to run any trial of a study. It never opens the store."""
 
     function: Function
     objectives: Sequence[Objective]
-    live: Sequence[str]
-    steps: int | None
-    schedule: Schedule | None
-    ranges: Mapping[str, tuple[float, float]] | None = None
+    blueprint: Blueprint
 
     def __call__(self, job: Job, folder: Folder, call_driver: Callable[[Any], Any]) -> Ending | Outage:
-        link = _Remote(Curve(horizon=self.steps), folder, call_driver)
-        run = Run(
-            job.config,
-            live=self.live,
-            ranges=self.ranges,
-            steps=self.steps,
-            schedule=job.schedule or self.schedule,
-            seed=job.seed,
-            number=job.number,
-            link=link,
-        )
-        return call(self.function, run, self.objectives)
+        link = _ToDriver(Curve(horizon=self.blueprint.steps), folder, call_driver)
+        return call(self.function, self.blueprint.run(job, job.schedule, link), self.objectives)
 
 
-@dataclass
-class _Remote:
-    """A `Link` that passes each call on to the trial's `Attempt` in the driver, and mirrors the curve."""
+class _ToDriver(Remote):
+    """Passes each call on to the trial's `Attempt` in the driver."""
 
-    curve: Curve
-    files: Folder
-    call_driver: Callable[[Any], Any]
+    def __init__(self, curve: Curve, files: Folder, call_driver: Callable[[Any], Any]) -> None:
+        super().__init__(curve, files.path)
+        self._files, self._call_driver = files, call_driver
 
-    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
-        self.curve.append(step, metrics, controls)
-        return self.call_driver(("report", step, metrics, controls))
-
-    def rewind(self, step: float) -> None:
-        self.curve = self.call_driver(("rewind", step))
-
-    def flush(self) -> None:
-        self.call_driver(("flush",))
-
-    def folder(self) -> Path:
-        return self.files.path
+    def _call(self, *request: Any) -> Any:
+        return self._call_driver(request)
 
     def saved(self, step: float, exact: bool) -> None:
-        self.files.send()
-        self.call_driver(("saved", step, exact))
-
-    def note(self, step: float, text: str) -> None:
-        self.call_driver(("note", step, text))
-
-    def fetch(self) -> Path:
-        self.call_driver(("fetch",))
-        return self.files.path
+        self._files.send()
+        super().saved(step, exact)

@@ -1,11 +1,11 @@
 """Keeps one stream of a program's output in a file of bounded size, and cuts it into whole lines."""
 
-import logging
 import re
 from collections.abc import Collection
 from pathlib import Path
 
 from foretune.logs.printed import plain_lines
+from foretune.messages import log
 
 HEAD_BYTES = 32 * 2**20
 TAIL_BYTES = 2**20
@@ -45,7 +45,7 @@ class Capture:
         self._tail += data[-TAIL_BYTES:]
         del self._tail[:-TAIL_BYTES]
         if before <= HEAD_BYTES + TAIL_BYTES < self._size:
-            logging.getLogger("foretune").warning(
+            log.warning(
                 f"the program prints a great deal: {self.path} keeps the first {HEAD_BYTES >> 20} MB and "
                 f"the last {TAIL_BYTES >> 20} MB; metrics are still read from all of it"
             )

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import re
 import shlex
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.messages import log
 from foretune.records.trial import State, Trial
 from foretune.store.ledger import Ledger
 from foretune.tuning.request import Request
@@ -19,8 +19,6 @@ from foretune.tuning.secrets import hide
 KEY = "tune"
 _FORMAT = 1
 _MOST_FILE_BYTES = 2**20  # a larger file in a command is data or weights, and slow to read
-
-_log = logging.getLogger("foretune")
 
 
 def _digest(*parts: Any) -> str:
@@ -68,7 +66,7 @@ def compare(stored: Ledger, now: dict[str, Any], request: Request) -> None:
         )
     files = before.get("files", {})
     if changed := [name for name, digest in now["files"].items() if files.get(name, digest) != digest]:
-        _log.warning(
+        log.warning(
             f"{', '.join(changed)} changed after trial {len(stored.trials) - 1}; the earlier results still "
             "count, so pass a new --name if they are no longer comparable"
         )

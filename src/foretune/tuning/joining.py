@@ -5,18 +5,19 @@ import os
 import socket
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from foretune.errors import UsageError
-from foretune.links.link import Link
+from foretune.links.link import Link, Remote
 from foretune.records.curve import Curve
 from foretune.records.trial import Config, Objective
 from foretune.run import Run
 from foretune.space import unpack
 
 VARIABLE = "FORETUNE_RUN"
+RANGES = "FORETUNE_RANGES"  # apart, since the script may run under another version of foretune
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,11 @@ class JoinedTrial:
     seed: int
     config: Config
     live: Config  # the part of the config that a bound run sets
+    ranges: dict[str, tuple[float, float]]  # what the space allows for those
     objective: Objective
     steps: int | None
     folder: Path
     address: str
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # as in `Run`
 
     def link(self, steps: int | None) -> Link | None:
         """None for every process of a distributed run but the first, which reports for all."""
@@ -41,9 +42,9 @@ def joined_trial() -> JoinedTrial | None:
     if VARIABLE not in os.environ:
         return None
     given = unpack(json.loads(os.environ[VARIABLE]))
-    return JoinedTrial(
-        **given | {"objective": Objective(*given["objective"]), "folder": Path(given["folder"])}
-    )
+    given |= {"objective": Objective(*given["objective"]), "folder": Path(given["folder"])}
+    ranges = {name: (low, high) for name, (low, high) in json.loads(os.environ.get(RANGES, "{}")).items()}
+    return JoinedTrial(**given, ranges=ranges)
 
 
 def current_run(
@@ -62,6 +63,7 @@ def current_run(
     return Run(
         {**(defaults or {}), **trial.config},
         live=list(trial.live),
+        ranges=trial.ranges,
         steps=steps,
         seed=trial.seed,
         number=trial.number,
@@ -70,12 +72,11 @@ def current_run(
     )
 
 
-class _Channel:
+class _Channel(Remote):
     """Sends each call as a line of JSON, and waits for the answer."""
 
     def __init__(self, trial: JoinedTrial, steps: int | None) -> None:
-        self.curve = Curve(horizon=steps)
-        self._folder = trial.folder
+        super().__init__(Curve(horizon=steps), trial.folder)
         self._lock = threading.Lock()
         with socket.socket(socket.AF_UNIX) as connection:
             try:
@@ -96,27 +97,7 @@ class _Channel:
             raise SystemExit("foretune: the `foretune tune` that began this script has ended")
         return json.loads(answer)
 
-    def report(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> str | None:
-        self.curve.append(step, metrics, controls)
-        return self._call("report", step, metrics, controls)
-
     def rewind(self, step: float) -> None:
         self.curve = Curve(horizon=self.curve.horizon)
         for point in self._call("rewind", step):
             self.curve.append(*point)
-
-    def flush(self) -> None:
-        self._call("flush")
-
-    def saved(self, step: float, exact: bool) -> None:
-        self._call("saved", step, exact)
-
-    def fetch(self) -> Path:
-        self._call("fetch")
-        return self._folder
-
-    def note(self, step: float, text: str) -> None:
-        self._call("note", step, text)
-
-    def folder(self) -> Path:
-        return self._folder

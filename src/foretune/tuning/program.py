@@ -16,7 +16,7 @@ from foretune.tuning import joining
 from foretune.tuning.command import CONFIG_FILE, Call, Command
 from foretune.tuning.metrics import Aim, Metrics
 from foretune.tuning.secrets import hide
-from foretune.tuning.watch import COLUMNS, STREAMS, Watch
+from foretune.tuning.supervisor import COLUMNS, STREAMS, Supervisor
 
 # The terminal is there to prevent buffering: nobody watches it, so nothing need draw on it.
 _PLAIN = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "COLUMNS": str(COLUMNS), "PAGER": "cat"}
@@ -43,18 +43,19 @@ class Program:
         (folder / CONFIG_FILE).write_text(json.dumps(run.config, indent=2) + "\n")
         (folder / "command").write_bytes(os.fsencode(hide(f"{call}\n", self.secrets)))
         with ExitStack() as stack:
-            watch = Watch(run, metrics, self.secrets, stack)
-            process = watch.start(call, self._environment(run, call, watch.listener.address))
-            status = watch.follow(process, self.grace)
-        if watch.is_terminated or (not metrics.stopping and _signal_of(status) in _NO_FAULT):
+            supervisor = Supervisor(run, metrics, self.secrets, stack)
+            process = supervisor.start(call, self._environment(run, call, supervisor.listener.address))
+            status = supervisor.follow(process, self.grace)
+        if supervisor.is_terminated or (not metrics.stopping and _signal_of(status) in _NO_FAULT):
             # Ended from outside, which says nothing of the config. A trial whose worker dies is retried.
             os.kill(os.getpid(), signal.SIGKILL if _signal_of(status) == signal.SIGKILL else signal.SIGTERM)
         metrics.finish()
-        if metrics.stopping or (watch.listener.has_told_to_stop and not status):
+        if metrics.stopping or (supervisor.listener.has_told_to_stop and not status):
             return None
         if status:
-            raise self._failure(status, watch, kept)
-        if not watch.listener.joined and (unused := [n for n in self.command.unplaced() if n in run.config]):
+            raise self._failure(status, supervisor, kept)
+        unused = [name for name in self.command.unplaced() if name in run.config]
+        if unused and not supervisor.listener.joined:
             raise UsageError(
                 f"the live parameter {unused[0]!r} never reached the program; "
                 f"call ft.steer in the script, or put {{{unused[0]}}} in the command"
@@ -79,11 +80,12 @@ class Program:
             "FORETUNE_SEED": str(run.seed),
             "FORETUNE_FOLDER": str(run.folder),
             joining.VARIABLE: json.dumps(pack(trial)),
+            joining.RANGES: json.dumps(dict(run.ranges)),
         }
         return {**os.environ, **_PLAIN, **own, **call.environment}
 
-    def _failure(self, status: int, watch: Watch, folder: Path) -> ProgramError:
-        lines = watch.captures[1].last_lines(20) or watch.captures[0].last_lines(20)
+    def _failure(self, status: int, supervisor: Supervisor, folder: Path) -> ProgramError:
+        lines = supervisor.captures[1].last_lines(20) or supervisor.captures[0].last_lines(20)
         how = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
         last = f" ({lines[-1].strip()})" if lines else ""
         error = ProgramError(f"the program {how}{last}; its output is in {folder}")

@@ -88,7 +88,7 @@ class Request:
         environment = {name: str(value) for name, value in self.env.items()}
         return Command(self.command, list(self.params), self.home, environment, self.cwd, self.log, as_python)
 
-    def ranges(self) -> dict[str, tuple[float | None, float | None]]:
+    def limit_ranges(self) -> dict[str, tuple[float | None, float | None]]:
         """The limits, as a study takes them."""
         ranges: dict[str, tuple[float | None, float | None]] = {}
         for text in self.limits:

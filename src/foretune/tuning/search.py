@@ -1,6 +1,5 @@
 """Carries out a request: checks all of it, opens its study, and runs the program for each trial."""
 
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +8,11 @@ from typing import Any
 from foretune.errors import UsageError
 from foretune.executors import workers_from
 from foretune.guided import Guided
+from foretune.messages import log
 from foretune.records.trial import State, Trial
 from foretune.stoppers import make_stopper
 from foretune.store.addresses import MEMORY
+from foretune.store.journal import DEFAULT_NAME
 from foretune.store.reading import read_study
 from foretune.study import Study
 from foretune.study.dispatch import SpaceUsedUpError
@@ -25,8 +26,6 @@ from foretune.tuning.request import Request
 from foretune.tuning.secrets import secrets_in
 
 _STAND_IN = Path("FOLDER")  # for a trial's folder, before there is one
-
-_log = logging.getLogger("foretune")
 
 
 class Tuning:
@@ -54,7 +53,7 @@ class Tuning:
         if self.store == MEMORY:
             raise UsageError("a program's trials are always kept; give --store a file, or leave it out")
         self._aim = Aim(
-            read_objectives(request.minimize, request.maximize), list(request.ranges()), request.counter
+            read_objectives(request.minimize, request.maximize), list(request.limit_ranges()), request.counter
         )
         self._stopper = _stopper(request)
 
@@ -69,7 +68,7 @@ class Tuning:
             seed=request.seed,
             sampler=request.sampler,
             stopper=self._stopper,
-            limits=request.ranges(),
+            limits=request.limit_ranges(),
             retries=request.retries,
             **options,
         )
@@ -93,7 +92,7 @@ class Tuning:
         # A study takes the space that it is opened with, so another command's is refused before that.
         stored = None
         with suppress(UsageError):  # there is none yet, or opening it will say what is wrong
-            stored = read_study(self.store, request.name or "default")
+            stored = read_study(self.store, request.name or DEFAULT_NAME)
         record = identity.record_of(request, self.secrets)
         if stored is not None:
             identity.compare(stored, record, request)
@@ -126,7 +125,7 @@ class Tuning:
             callback=callback,
         )
         if request.rerun and study.best:
-            _log.warning(f"running the best configs again, on {request.rerun} fresh seeds each")
+            log.warning(f"running the best configs again, on {request.rerun} fresh seeds each")
             study.rerun(program, seeds=request.rerun, workers=self._workers, trial_seconds=request.trial_time)
 
 

@@ -30,7 +30,7 @@ _BATCH_BYTES = 2**20
 _LINGER_SECONDS = 0.2  # for the output of a child, such as `tee`, that outlives the program
 
 
-class Watch:
+class Supervisor:
     def __init__(self, run: Run, metrics: Metrics, secrets: Sequence[str], stack: ExitStack) -> None:
         self._run, self._metrics, self._stack = run, metrics, stack
         self._selector = stack.enter_context(selectors.DefaultSelector())

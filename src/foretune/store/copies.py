@@ -17,7 +17,7 @@ ALTER TABLE foretune_files ALTER bytes SET STORAGE EXTERNAL"""  # weights do not
 _ONE = "FROM foretune_files WHERE study = %s AND name = %s"
 
 
-class Shelf:
+class Copies:
     """Files are named by their paths under `root`. With no journal, it holds nothing and does nothing.
 
     A version of a file is known by its time of change, which a fetched copy is given too.
@@ -27,10 +27,10 @@ class Shelf:
         self._journal = journal
         self._root = root
         self._has_table = False
-        self._copies: dict[Path, int] = {}  # the files here that are also on the shelf, with their stamps
+        self._stamps: dict[Path, int] = {}  # the files here that are also on the server, with their stamps
 
     def put(self, path: Path) -> None:
-        """Replace the shelf's copy, in one transaction."""
+        """Replace the server's copy, in one transaction."""
         if self._journal is None:
             return
         if not self._is_there():
@@ -46,10 +46,10 @@ class Shelf:
                     )
 
         self._run(write)
-        self._copies[path] = stamp
+        self._stamps[path] = stamp
 
     def get(self, path: Path, to: Path | None = None) -> bool:
-        """Make `to`, by default `path`, the shelf's version of `path`. Returns whether there is one."""
+        """Make `to`, by default `path`, the server's version of `path`. Returns whether there is one."""
         if not self._is_there():
             return False
         key, target = self._key(path), to or path
@@ -79,24 +79,24 @@ class Shelf:
         finally:
             draft.unlink(missing_ok=True)
         if to is None:
-            self._copies[path] = stamp
+            self._stamps[path] = stamp
         return True
 
     def delete(self, path: Path) -> None:
-        """Delete a file, both here and on the shelf."""
+        """Delete a file, both here and on the server."""
         path.unlink(missing_ok=True)
-        self._copies.pop(path, None)
+        self._stamps.pop(path, None)
         if self._is_there():
             self._run(lambda cursor: cursor.execute(f"DELETE {_ONE}", self._key(path)))
 
     def tidy(self) -> None:
         """Delete this machine's copies of the files that other machines have deleted."""
-        if self._journal is None or not self._copies:
+        if self._journal is None or not self._stamps:
             return
         query = "SELECT name FROM foretune_files WHERE study = %s AND part = 0", [self._journal.study]
         kept = {self._root / name for (name,) in self._run(lambda cursor: cursor.execute(*query).fetchall())}
-        for path in self._copies.keys() - kept:
-            if self._copies.pop(path) == _stamp(path):
+        for path in self._stamps.keys() - kept:
+            if self._stamps.pop(path) == _stamp(path):
                 path.unlink(missing_ok=True)
 
     def _key(self, path: Path) -> tuple[int, str]:
