@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import IMAGES, WORK, run_cached, write_section
 from benchmarks.lecture import grids, models
-from benchmarks.lecture.clock import Method, simulate
+from benchmarks.lecture.clock import Method, simulate, with_first_trial
 from benchmarks.lecture.problem import Problem
 from benchmarks.lecture.report import Claim, Comparison, claims_table, draw, results_table
 from foretune.samplers import GP, TPE, Random
@@ -24,9 +24,16 @@ VARIANTS = {
     "5 workers": Method(GP(), 5),
 }
 
-_BEAT_RANDOM = [Claim("TPE beats random", "TPE", "Random"), Claim("GP beats random", "GP", "Random")]
+_CENTRED = "Random from the centre"
+
+
+def _beats_random(method: str) -> list[Claim]:
+    return [Claim(f"{method} beats {floor.lower()}", method, floor) for floor in ("Random", _CENTRED)]
+
+
+_OF_SAMPLERS = [*_beats_random("TPE"), *_beats_random("GP")]
 _OF_VARIANTS = [
-    Claim("Integrated beats random", "Integrated", "Random"),
+    *_beats_random("Integrated"),
     Claim("Integrated beats the point estimate", "Integrated", "Point estimate"),
     *(
         Claim(f"{variant}: ahead of integrated in time", variant, "Integrated", "time")
@@ -46,18 +53,21 @@ def _searches(
 
     cases = [(name, seed, trials, seconds) for seed in range(seeds) for name in methods]
     results = run_cached(search, cases, file)
-    return {name: [results[name, seed, trials, seconds] for seed in range(seeds)] for name in methods}
+    searches = {name: [results[name, seed, trials, seconds] for seed in range(seeds)] for name in methods}
+    # TPE and the GP open at the centre of the ranges, which can be a head start that owes nothing to a model.
+    random, modelled, *_ = searches.values()
+    return {"Random": random, _CENTRED: list(map(with_first_trial, random, modelled))} | searches
 
 
 def _samplers(options: argparse.Namespace) -> list[tuple[Comparison, list[Claim]]]:
     trials = options.trials or 50
-    boston = _searches(options.cache / "boston.jsonl", models.boston, SAMPLERS, options.seeds or 60, trials)
-    convex = _searches(options.cache / "convex.jsonl", models.convex, SAMPLERS, options.seeds or 24, trials)
+    boston = _searches(options.cache / "boston.jsonl", models.boston, SAMPLERS, options.seeds or 30, trials)
+    convex = _searches(options.cache / "convex.jsonl", models.convex, SAMPLERS, options.seeds or 16, trials)
     return [
-        (Comparison("Boston housing", "1 - R²", 1, trials, 0, boston), _BEAT_RANDOM),
+        (Comparison("Boston housing", "unexplained variance", 1, trials, 0, boston), _OF_SAMPLERS),
         (
             Comparison("Network on convex shapes", "error", 0.5, trials, 0, convex),
-            [*_BEAT_RANDOM, Claim("TPE beats GP", "TPE", "GP")],
+            [*_OF_SAMPLERS, Claim("TPE beats GP", "TPE", "GP")],
         ),
     ]
 

@@ -50,3 +50,9 @@ def simulate(problem: Problem, method: Method, seed: int, trials: int, seconds: 
     for _, _, run, _ in running:
         study.interrupt(run)
     return {"results": results, "proposal": thinking / len(study.trials)}
+
+
+def with_first_trial(search: dict, other: dict) -> dict:
+    """What a random search would have been, had it begun with the other's first trial."""
+    first = other["results"][0]
+    return search | {"results": [first, *([first[0] + now, *losses] for now, *losses in search["results"])]}

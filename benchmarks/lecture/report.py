@@ -31,11 +31,13 @@ class Comparison:
             )
         return 100 * np.array(curves)
 
-    def score(self, method: str, against: str) -> np.ndarray:
-        """For each seed, the test loss averaged over the last three quarters of the trials or the time."""
+    def score(self, method: str, against: str, column: int) -> np.ndarray:
+        """For each seed, the loss averaged over the last three quarters of the trials or the time."""
         if against == "trials":
-            return self.picked(method, np.arange(self.trials // 4, self.trials) + 1).mean(axis=1)
-        return self.picked(method, np.linspace(self.seconds / 4, self.seconds, 61), against).mean(axis=1)
+            moments = np.arange(self.trials // 4, self.trials) + 1
+        else:
+            moments = np.linspace(self.seconds / 4, self.seconds, 61)
+        return self.picked(method, moments, against, column).mean(axis=1)
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,14 @@ def results_table(comparison: Comparison) -> str:
 def claims_table(comparison: Comparison, claims: list[Claim]) -> str:
     rows = []
     for claim in claims:
-        gaps = comparison.score(claim.winner, claim.against) - comparison.score(claim.loser, claim.against)
-        difference = "{:+.2f} ({:+.2f} to {:+.2f})".format(*interval(gaps))
-        rows.append([claim.text, verdict(gaps), difference, f"{np.mean(gaps < 0):.0%}", f"{gaps.max():+.1f}"])
-    return table(["Claim", "Verdict", "Difference in points", "Seeds in favour", "Worst seed"], rows)
+        test, validation = (
+            comparison.score(claim.winner, claim.against, column)
+            - comparison.score(claim.loser, claim.against, column)
+            for column in (_TEST, _VALIDATION)
+        )
+        gaps = ["{:+.2f} ({:+.2f} to {:+.2f})".format(*interval(each)) for each in (test, validation)]
+        rows.append([claim.text, verdict(test), gaps[0], f"{test.max():+.1f}", gaps[1]])
+    return table(["Claim", "Verdict", "Test difference", "Worst seed", "Validation difference"], rows)
 
 
 def draw(comparisons: list[Comparison], path: Path) -> None:
@@ -97,13 +103,22 @@ def draw(comparisons: list[Comparison], path: Path) -> None:
                 mean, low, high = np.array(
                     list(map(interval, comparison.picked(method, moments, against).T))
                 ).T
-                colour = COLOURS[index - 1] if index else "0.45"  # the first is the floor
+                colour = ("0.65", "0.2", *COLOURS)[index]  # the first two are random
                 axes.plot(moments, mean, color=colour, label=method, linewidth=1.5)
                 axes.fill_between(moments, low, high, color=colour, alpha=0.12, linewidth=0)
             tidy(axes).set(xlabel="Trials" if against == "trials" else "Seconds", xlim=(0, moments[-1]))
         best = min(comparison.picked(method, trials).mean(axis=0).min() for method in comparison.searches)
         early = max(comparison.picked(method, [5]).mean() for method in comparison.searches)
-        row[0].set(ylabel=f"Test {comparison.loss}, %", ylim=(best - 0.15 * (early - best), early))
+        row[0].set(
+            ylabel=f"{comparison.loss.capitalize()} on test, %", ylim=(best - 0.15 * (early - best), early)
+        )
         row[0].set_title(comparison.title, loc="left")
-        row[0].legend(frameon=False, fontsize="small")
-    figure.savefig(path, dpi=100)
+
+    figure.legend(
+        *row[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=4,
+        frameon=False,
+        fontsize="small",
+    )
+    figure.savefig(path, dpi=80)

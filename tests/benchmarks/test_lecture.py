@@ -4,7 +4,7 @@ from scipy.spatial import Delaunay
 
 import foretune as ft
 from benchmarks.lecture import grids, shapes
-from benchmarks.lecture.clock import Method, simulate
+from benchmarks.lecture.clock import Method, simulate, with_first_trial
 from benchmarks.lecture.problem import Outcome, Problem
 from benchmarks.lecture.report import Comparison, verdict
 
@@ -23,6 +23,24 @@ def test_workers_share_a_clock_and_the_sampler_sees_only_ended_durations():
     results = simulate(problem, Method(sampler, workers=2), seed=0, trials=3, seconds=8)["results"]
     assert [clock for clock, *_ in results] == [1, 2, 1 + 3, 2 + 4, 1 + 3 + 5]
     assert sampler.shown == [1, 2, 3, 4, None]
+
+
+def test_per_second_saves_time_where_cost_buys_nothing():
+    def evaluate(config):
+        loss = (config["x"] - 0.3) ** 2 + (config["y"] - 0.7) ** 2
+        return Outcome(loss, loss, 100 ** config["size"])
+
+    def taken(per_second):
+        problem = Problem({name: ft.Float(0, 1) for name in ("x", "y", "size")}, evaluate)
+        method = Method(ft.samplers.GP(per_second=per_second))
+        return sum(simulate(problem, method, seed, 20)["results"][-1][0] for seed in range(3))
+
+    assert taken(True) < 0.75 * taken(False)
+
+
+def test_a_borrowed_first_trial_takes_its_place_and_its_time():
+    joined = with_first_trial({"results": [[1, 7, 8], [3, 5, 6]]}, {"results": [[2, 3, 4], [9, 0, 0]]})
+    assert joined["results"] == [[2, 3, 4], [3, 7, 8], [5, 5, 6]]
 
 
 def test_validation_picks_and_test_is_reported():
