@@ -1,14 +1,17 @@
-"""Times what binding an optimiser adds to a training step of a small MLP at batch 256."""
+"""Times what binding an optimiser adds to a training step of a small MLP at batch 256.
 
-import time
+python -m benchmarks.binding
+"""
+
 import warnings
 
-import numpy as np
 import torch
 from torch import nn
 
 import foretune as ft
-from benchmarks.harness import interval, machine, table, write_section
+from benchmarks import harness
+from benchmarks.clocks import Work, in_turns
+from benchmarks.estimates import bootstrap
 
 WIDTHS, BATCH = (40, 100, 100, 10), 256
 UPDATES, BLOCK = 5000, 10
@@ -22,8 +25,8 @@ SETUPS = (
 )
 
 
-def trainer(setup: str, bound: bool):
-    """A function that makes the next updates, and returns the CPU time that they took."""
+def trainer(setup: str, bound: bool) -> Work:
+    """A function that makes the next block of updates."""
     torch.manual_seed(0)
     first, second, third, classes = WIDTHS
     model = nn.Sequential(
@@ -40,8 +43,7 @@ def trainer(setup: str, bound: bool):
         config = config | {"dropout": 0.0} if "four" in setup else {"lr": 0.737e-3}
         ft.Run(config, live=list(config), steps=UPDATES).bind(optimizer, model, scheduler)
 
-    def updates() -> float:
-        start = time.process_time()
+    def updates() -> None:
         for batch, answers, step in zip(inputs, labels, done, strict=False):
             if "hand" in setup:
                 optimizer.param_groups[0]["lr"] = 1e-3 * (1 - step / UPDATES)
@@ -50,33 +52,29 @@ def trainer(setup: str, bound: bool):
             optimizer.step()
             if scheduler:
                 scheduler.step()
-        return time.process_time() - start
 
     return updates
 
 
 def row(setup: str) -> list[str]:
-    pair = trainer(setup, False), trainer(setup, True)
-    times = np.empty((UPDATES // BLOCK, 2))
-    for block, cells in enumerate(times):
-        for side in (0, 1) if block % 2 else (1, 0):
-            cells[side] = pair[side]() / BLOCK
+    times = in_turns((trainer(setup, False), trainer(setup, True)), UPDATES // BLOCK) / BLOCK
     plain, added = times[:, 0].mean(), times[:, 1] - times[:, 0]
-    share = "{:.1%} ({:.1%} to {:.1%})".format(*interval(added / plain))
+    share = f"{bootstrap(added / plain):.1%}"
     verdict = "met" if added.mean() < 0.02 * plain else "missed"
     return [setup, f"{plain * 1e6:.0f}", f"{added.mean() * 1e6:.1f}", share, verdict]
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "something besides foretune")
     header = ["Setup", "Plain step, microseconds", "Added", "Share (90% interval)", "Under 2%"]
     method = (
         f"\n\nAn MLP of widths {'-'.join(map(str, WIDTHS))} under SGD at batch {BATCH}, over {UPDATES:,} "
         f"updates. A bound and a plain copy take turns every {BLOCK}. Mean CPU time on one thread; "
-        f"{machine()}, PyTorch {torch.__version__}."
+        f"{harness.machine()}, PyTorch {torch.__version__}."
     )
-    write_section("binding-overhead", table(header, map(row, SETUPS)) + method)
+    harness.write_section("binding-overhead", harness.table(header, map(row, SETUPS)) + method)
 
 
 if __name__ == "__main__":

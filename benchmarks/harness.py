@@ -1,5 +1,6 @@
-"""What every benchmark needs: resumable runs, intervals, and writing figures into the docs."""
+"""What every benchmark needs: its options, resumable runs, and writing figures into the docs."""
 
+import argparse
 import fcntl
 import json
 import multiprocessing
@@ -19,6 +20,20 @@ PAGE = ROOT / "docs" / "benchmarks.md"
 IMAGES = ROOT / "docs" / "images"
 
 
+def parser(docstring: str) -> argparse.ArgumentParser:
+    """Every command parses its arguments, or else `--help` would start it and rewrite its table."""
+    return argparse.ArgumentParser(
+        description=docstring, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+
+
+def wrapped_command(docstring: str) -> list[str]:
+    """The arguments of a command that only runs another one."""
+    wrapper = parser(docstring)
+    wrapper.add_argument("command", nargs=argparse.PARSER, help="a program and its arguments")
+    return wrapper.parse_args().command
+
+
 def load_results(cache: Path) -> dict[tuple, Any]:
     """The results in a cache file, by their arguments."""
     lines = cache.read_text().splitlines() if cache.exists() else []
@@ -26,7 +41,10 @@ def load_results(cache: Path) -> dict[tuple, Any]:
 
 
 def run_cached(function: Callable, cases: Iterable[tuple], cache: Path, jobs: int = 1) -> dict[tuple, Any]:
-    """`function(*case)` for each case, a tuple of JSON scalars. Each result goes to `cache` as it arrives."""
+    """`function(*case)` for each case, a tuple of JSON scalars. Each result goes to `cache` as it arrives.
+
+    A result is found by its arguments alone, so delete the file after a change to what it measures.
+    """
     cases = list(cases)
     results = load_results(cache)
     missing = [case for case in cases if case not in results]
@@ -68,9 +86,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def write_section(name: str, text: str) -> None:
+def write_section(name: str, text: str, *, only_print: bool = False) -> None:
     """Print `text`, and put it in docs/benchmarks.md between `<!-- name -->` and `<!-- /name -->`."""
     print(text)
+    if only_print:
+        return
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
     with PAGE.open("r+", encoding="utf-8") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # Two benchmarks may end at once. Closing the file unlocks it.

@@ -4,11 +4,8 @@ python -m benchmarks.hypergradients cost
 python -m benchmarks.hypergradients mnist
 """
 
-import argparse
 import functools
 import multiprocessing
-import resource
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -20,6 +17,8 @@ from torch import nn
 
 import foretune as ft
 from benchmarks import harness
+from benchmarks.clocks import cpu_seconds, peak_bytes
+from benchmarks.estimates import Estimate
 
 STEPS, BATCH, ROUNDS = 150, 100, 30
 RATES = (0.025 * 2 ** (np.arange(11) / 2)).tolist()
@@ -96,7 +95,7 @@ def measure_gain() -> None:
         errors = [stats.sem(means) for means in (gaps.mean(0), gaps.mean(1)) if len(means) > 1]
         sizes = np.array([len(FRESH_SEEDS), len(losses)])[: len(errors)]
         reach = np.linalg.norm(stats.t.ppf(0.95, sizes - 1) * errors)
-        change = f"{gaps.mean():+.3f} ({gaps.mean() - reach:+.3f} to {gaps.mean() + reach:+.3f})"
+        change = f"{Estimate(gaps.mean(), gaps.mean() - reach, gaps.mean() + reach):+.3f}"
         compared = [change, f"{gaps.max():+.3f}"] if gaps.any() else ["", ""]
         rows.append([method, f"{results[method, 0]['peak']:.2g}", f"{losses.mean():.3f}", *compared])
     header = ["Schedule", "Rate at the start", "Test loss", "Against constant (90% interval)", "Worst seed"]
@@ -154,27 +153,24 @@ def timed_job(network: str, optimizer: str, steps: int) -> ft.TrainingJob:
 def cost(job: ft.TrainingJob) -> float:
     """A first gradient's time, with every kind of slope, over the best of three plain training loops."""
 
-    def plain() -> float:
-        began = time.process_time()
+    def plain() -> None:
         model, optimizer = job.build()
         for step in range(job.steps):
             optimizer.zero_grad()
             loss(model, job.batches[step % len(job.batches)]).backward()
             optimizer.step()
-        return time.process_time() - began
 
-    training, began = min(plain() for _ in range(3)), time.process_time()
-    ft.hypergradient(job)
-    return (time.process_time() - began) / training
+    training = min(cpu_seconds(plain) for _ in range(3))
+    return cpu_seconds(lambda: ft.hypergradient(job)) / training
 
 
 def memory_and_cost(steps: int) -> tuple[float, float]:
-    """The rise of this process's peak resident memory, in MB on Linux."""
+    """The rise of this process's peak resident memory, in MB, and the job's `cost`."""
     torch.set_num_threads(1)
     ft.hypergradient(timed_job("MLP", "SGD", 1))  # loads what PyTorch loads on first use
-    job, before = timed_job("MLP", "SGD", steps), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    job, before = timed_job("MLP", "SGD", steps), peak_bytes()
     ratio = cost(job)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024, ratio
+    return (peak_bytes() - before) / 2**20, ratio
 
 
 def measure_cost() -> None:
@@ -194,8 +190,14 @@ def measure_cost() -> None:
     )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["cost", "mnist"])
+def main() -> None:
+    parts = {"cost": measure_cost, "mnist": measure_gain}
+    parser = harness.parser(__doc__)
+    parser.add_argument("part", choices=parts)
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    {"cost": measure_cost, "mnist": measure_gain}[parser.parse_args().what]()
+    parts[options.part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -3,7 +3,6 @@
 python -m benchmarks.kills
 """
 
-import argparse
 import contextlib
 import json
 import logging
@@ -167,7 +166,7 @@ def besiege(store: str, folder: Path, kills: int, seed: int) -> Counter:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument(
         "--kills", type=int, default=200, help="with SQLite; PostgreSQL gets a quarter as many"
     )

@@ -3,7 +3,6 @@
 python -m benchmarks.population
 """
 
-import argparse
 import logging
 import math
 import tempfile
@@ -14,10 +13,11 @@ import numpy as np
 import torch
 
 import foretune as ft
-from benchmarks.harness import WORK, interval, run_cached, table, write_section
+from benchmarks import harness
+from benchmarks.estimates import bootstrap
 from benchmarks.live.tasks import LIVE, TASKS
 
-CACHE = WORK / "population" / "searches.jsonl"
+CACHE = harness.WORK / "population" / "searches.jsonl"
 NAMES = ("signals-mlp-sgd", "news-transformer-adamw")
 BUDGET = 12
 SEARCHES = 16
@@ -55,7 +55,6 @@ def search(name: str, method: str, budget: int, seed: int) -> dict[str, Any]:
 
 def row(name: str, random: list[dict[str, Any]], pbt: list[dict[str, Any]]) -> list[str]:
     ratios = [math.log(ours["test"] / theirs["test"]) for ours, theirs in zip(pbt, random, strict=True)]
-    change, low, high = np.expm1(interval(ratios))
 
     def means(key: str, digits: int) -> str:
         return " / ".join(f"{np.mean([one[key] for one in side]):.{digits}f}" for side in (random, pbt))
@@ -63,7 +62,7 @@ def row(name: str, random: list[dict[str, Any]], pbt: list[dict[str, Any]]) -> l
     return [
         name,
         means("test", 3),
-        f"{change:+.1%} ({low:+.1%} to {high:+.1%})",
+        f"{bootstrap(ratios).through(np.expm1):+.1%}",
         f"{sum(ratio < 0 for ratio in ratios)} / {sum(ratio > 0 for ratio in ratios)}",
         f"{math.expm1(max(ratios)):+.1%}",
         means("used", 1),
@@ -73,7 +72,7 @@ def row(name: str, random: list[dict[str, Any]], pbt: list[dict[str, Any]]) -> l
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=NAMES)
     parser.add_argument("--budget", type=int, default=BUDGET, help="full runs for each search")
     parser.add_argument("--searches", type=int, default=SEARCHES, help="paired seeds for each task")
@@ -81,7 +80,7 @@ def main() -> None:
     logging.getLogger("foretune").setLevel(logging.ERROR)
     seeds, methods = range(options.searches), ("random", "pbt")
     cases = [(name, one, options.budget, seed) for seed in seeds for name in options.tasks for one in methods]
-    results = run_cached(search, cases, CACHE)
+    results = harness.run_cached(search, cases, CACHE)
     rows = [
         row(name, *([results[name, one, options.budget, seed] for seed in seeds] for one in methods))
         for name in options.tasks
@@ -97,9 +96,10 @@ def main() -> None:
         "Winner was a child",
     ]
     drift = max(abs(one["replayed"] / one["validation"] - 1) for one in results.values())
-    write_section(
+    harness.write_section(
         "population-against-random",
-        f"{table(header, rows)}\n\n{options.searches} paired seeds a task, with `budget={options.budget}`. "
+        f"{harness.table(header, rows)}\n\n"
+        f"{options.searches} paired seeds a task, with `budget={options.budget}`. "
         f"Replayed from step 0, each winner's validation loss is within {drift:.2%} of the search's.",
     )
 

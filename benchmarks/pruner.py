@@ -3,7 +3,6 @@
 python -m benchmarks.pruner --data FOLDER
 """
 
-import argparse
 import functools
 from pathlib import Path
 
@@ -12,11 +11,13 @@ import optuna
 from scipy.stats import rankdata
 
 from benchmarks import harness
+from benchmarks.estimates import bootstrap
+from benchmarks.search.tuners import peer_study
+from benchmarks.stopping.tables import taskset_files
 from foretune.integrations.optuna import ForecastPruner
-from pretraining.public import split_of
 
 TRIALS = 50
-SAMPLERS = {"TPE": optuna.samplers.TPESampler, "Random": optuna.samplers.RandomSampler}
+SAMPLERS = {"TPE": "optuna tpe", "Random": "optuna random"}
 PRUNERS = {
     "`HyperbandPruner`": optuna.pruners.HyperbandPruner,
     "`MedianPruner`": optuna.pruners.MedianPruner,
@@ -27,8 +28,7 @@ PRUNERS = {
 @functools.cache
 def tables(data: str, held_out: bool) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each task's settings, as ranks within [0, 1], and its validation losses after each of 50 intervals."""
-    paths = sorted(Path(data).glob("taskset/*.npz"))
-    files = [np.load(path) for path in paths if (split_of(f"taskset/{path.stem}") == "test") == held_out]
+    files = map(np.load, taskset_files(Path(data), held_out))
     return [(rankdata(file["hp"], axis=0) / len(file["hp"]), file["valid"][:, 1:]) for file in files]
 
 
@@ -62,11 +62,7 @@ def search(data: str, held_out: bool, sampler: str, pruner: str, seed: int) -> l
         regret = (best - finals.min()) / (np.median(finals) - finals.min())
         history.append((spent / curves.shape[1], min(float(regret), 1.0)))
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # Hyperband draws a trial's bracket from the study's name.
-    study = optuna.create_study(
-        study_name=f"search {seed}", sampler=SAMPLERS[sampler](seed=seed), pruner=PRUNERS[pruner]()
-    )
+    study = peer_study(SAMPLERS[sampler], seed, pruner=PRUNERS[pruner]())
     study.optimize(objective, TRIALS, callbacks=[note])
     return history
 
@@ -77,10 +73,6 @@ def regret_by(history: np.ndarray, spent: float) -> float:
 
 def rows(sampler: str, histories: dict[str, np.ndarray]) -> list[list[str]]:
     """Each pruner against Hyperband, seed by seed. A history is (seeds, trials, 2)."""
-
-    def paired(differences: np.ndarray) -> str:
-        return "{:+.3f} ({:+.3f} to {:+.3f})".format(*harness.interval(differences))
-
     peer, lines = next(iter(histories.values())), []
     for pruner, history in histories.items():
         spent, regret = history[:, -1].T
@@ -88,19 +80,19 @@ def rows(sampler: str, histories: dict[str, np.ndarray]) -> list[list[str]]:
         if history is peer:
             lines.append([*cells, "", "", "", ""])
             continue
-        gaps, ratios = regret - peer[:, -1, 1], np.exp(harness.interval(np.log(spent / peer[:, -1, 0])))
+        gaps, ratios = regret - peer[:, -1, 1], bootstrap(np.log(spent / peer[:, -1, 0])).through(np.exp)
         fewer = np.minimum(spent, peer[:, -1, 0])
         level = [
             regret_by(one, at) - regret_by(other, at)
             for one, other, at in zip(history, peer, fewer, strict=True)
         ]
-        steps = "{:.2f} ({:.2f} to {:.2f})".format(*ratios)
-        lines.append([*cells, steps, paired(gaps), f"{gaps.max():+.2f}", paired(np.array(level))])
+        cells += [f"{ratios:.2f}", f"{bootstrap(gaps):+.3f}", f"{gaps.max():+.2f}"]
+        lines.append([*cells, f"{bootstrap(level):+.3f}"])
     return lines
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--data", required=True, help="the folder that holds taskset/")
     parser.add_argument("--development", action="store_true", help="print results for the other tables")
     parser.add_argument("--seeds", type=int, default=40, help="under TPE; the random sampler takes half")
@@ -113,19 +105,9 @@ def main() -> None:
             results = harness.run_cached(search, cases, harness.WORK / "pruner.jsonl", options.jobs)
             histories[pruner] = np.array(list(results.values()))
         lines += rows(sampler, histories)
-    header = [
-        "Sampler",
-        "Pruner",
-        "Full runs spent",
-        "Regret",
-        "Steps over Hyperband's",
-        "Regret less Hyperband's",
-    ]
-    text = harness.table([*header, "Worst seed", "The same, at equal steps"], lines)
-    if options.development:
-        print(text)
-    else:
-        harness.write_section("optuna-pruner", text)
+    header = ["Sampler", "Pruner", "Full runs spent", "Regret", "Steps over Hyperband's"]
+    header += ["Regret less Hyperband's", "Worst seed", "The same, at equal steps"]
+    harness.write_section("optuna-pruner", harness.table(header, lines), only_print=options.development)
 
 
 if __name__ == "__main__":

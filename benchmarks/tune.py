@@ -1,12 +1,17 @@
-"""What `foretune tune` adds to a trial, and how fast it reads output: python -m benchmarks.tune"""
+"""What `foretune tune` adds to a trial, and how fast it reads output.
+
+python -m benchmarks.tune
+"""
 
 import json
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
-from benchmarks.harness import machine, table, write_section
+from benchmarks import harness
+from benchmarks.clocks import wall_seconds
 
 TRIALS = 200
 MEGABYTES = 500
@@ -34,13 +39,12 @@ def seconds_for(script: str, trials: int) -> float:
 
 
 def bare_seconds(script: str, times: int) -> float:
-    began = time.perf_counter()
-    for _ in range(times):
-        subprocess.run(["sh", "-c", script], stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - began
+    run = partial(subprocess.run, ["sh", "-c", script], stdout=subprocess.DEVNULL, check=True)
+    return sum(wall_seconds(run) for _ in range(times))
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     result = "echo; echo loss={x}"
     start = min(seconds_for(result, 1) for _ in range(3))
     each = (seconds_for(result, TRIALS + 1) - start - bare_seconds(result, TRIALS)) / TRIALS
@@ -50,11 +54,11 @@ def main() -> None:
         seconds = seconds_for(f"{script}; {result}", 1) - start
         rows.append((name, f"{MEGABYTES / seconds:.0f} MB/s"))
     method = (
-        f"`python -m benchmarks.tune`, on {machine()}: {TRIALS} trials of a shell script that prints one "
-        f"value, with one worker, random search and SQLite, less the script's own time; and {MEGABYTES} MB "
-        "of standard output in one trial."
+        f"`python -m benchmarks.tune`, on {harness.machine()}: {TRIALS} trials of a shell script that "
+        "prints one value, with one worker, random search and SQLite, less the script's own time; and "
+        f"{MEGABYTES} MB of standard output in one trial."
     )
-    write_section("tune-overhead", f"{table(('', 'Measured'), rows)}\n\n{method}")
+    harness.write_section("tune-overhead", f"{harness.table(('', 'Measured'), rows)}\n\n{method}")
 
 
 if __name__ == "__main__":

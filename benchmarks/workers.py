@@ -127,6 +127,7 @@ def feeding_table(folder: Path) -> str:
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     if not sealed.is_sealed():
         sys.exit(sealed.run([sys.executable, "-m", "benchmarks.workers"]).returncode)
     import ray

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from benchmarks import harness
+from benchmarks.estimates import student
 from benchmarks.guided import live, tables
 from benchmarks.live import peers
 from benchmarks.live.tasks import TEST
 from benchmarks.stopping import replay
+from benchmarks.stopping.tables import taskset_files
 
 CACHE = harness.WORK / "guided"
 OURS = {"guided, 16": (16, False), "guided, 8, checkpoints": (8, True)}  # the budget, and whether runs save
@@ -51,12 +52,12 @@ def comparison(losses: Losses) -> str:
 def _standing(gaps: Mapping[str, np.ndarray]) -> str:
     """The mean gap, Student's 90% interval over all pairs of searches, and the gap on the worst task."""
     table = np.array(list(gaps.values()))
-    interval = stats.t.interval(0.9, table.size - 1, table.mean(), stats.sem(table, axis=None))
-    figures = np.expm1([table.mean(), *interval, table.mean(axis=1).max()])
-    return "{:+.1%} ({:+.1%} to {:+.1%}); worst {:+.1%}".format(*figures)
+    return f"{student(table).through(np.expm1):+.1%}; worst {np.expm1(table.mean(axis=1).max()):+.1%}"
 
 
-def _run(function: Callable, name: str, cases: Any, options: argparse.Namespace) -> dict[tuple, Any]:
+def _run(
+    function: Callable, name: str, cases: Iterable[tuple], options: argparse.Namespace
+) -> dict[tuple, Any]:
     return harness.run_cached(function, cases, CACHE / f"{name}.jsonl", options.jobs)
 
 
@@ -88,7 +89,8 @@ def on_live_tasks(options: argparse.Namespace) -> None:
 
 
 def on_tables(options: argparse.Namespace) -> None:
-    paths, seeds = tables.paths(Path(options.data), not options.development), range(options.seeds)
+    paths = list(map(str, taskset_files(Path(options.data), not options.development)))
+    seeds = range(options.seeds)
     settings = {label: ("auto", *setting) for label, setting in OURS.items()}
     settings["no stopping, 16"] = ("none", 16, False)
     cases = [(path, *setting, seed) for seed in seeds for path in paths for setting in settings.values()]
@@ -108,7 +110,7 @@ def on_tables(options: argparse.Namespace) -> None:
         summary = replay.summary([(*one["lost"], setting[0] / one["trials"]) for one in results])
         rows.append([label, *summary])
     text = f"{comparison(losses)}\n\n{harness.table(['Search', *replay.COLUMNS], rows)}"
-    _publish("tables", text, options)
+    harness.write_section("guided-tables", text, only_print=options.development)
 
 
 def false_stops(options: argparse.Namespace) -> None:
@@ -120,19 +122,13 @@ def false_stops(options: argparse.Namespace) -> None:
         groups[name] = list(_run(replay.one_study, "stops", cases, options).values())
     groups["All"] = [result for results in groups.values() for result in results]
     rows = [[name, *replay.summary(results)] for name, results in groups.items()]
-    _publish("stops", harness.table(["Curves", *replay.COLUMNS], rows), options)
-
-
-def _publish(section: str, text: str, options: argparse.Namespace) -> None:
-    if options.development:
-        print(text)
-    else:
-        harness.write_section(f"guided-{section}", text)
+    text = harness.table(["Curves", *replay.COLUMNS], rows)
+    harness.write_section("guided-stops", text, only_print=options.development)
 
 
 def main() -> None:
     parts = {"stops": false_stops, "tables": on_tables, "live": on_live_tasks}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument(
         "--data", required=True, help="the folder that holds taskset/, deepobs/ and algoperf/"
     )

@@ -44,6 +44,7 @@ def measure(reports: int, limit: dict[str, int]) -> list:
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     torch.set_num_threads(1)
     header = ["Search", "Reports a run", "Trials", "Full runs' worth", "ms a trial", "Overhead"]
     table = harness.table(header, [measure(*case) for case in CASES])

@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,7 @@ INTERVALS, STEPS = 50, 10_000
 @dataclass(frozen=True)
 class Table:
     names: list[str]
-    points: (
-        np.ndarray
-    )  # (rows, parameters) in the unit cube, on the logarithmic scales that they were drawn on
+    points: np.ndarray  # (rows, parameters) in the unit cube, on the log scales that they were drawn on
     train: np.ndarray  # (rows, INTERVALS)
     valid: np.ndarray
     test: np.ndarray
@@ -37,11 +34,6 @@ class Table:
             distances[list(taken.values())] += len(point)
             taken[point] = int(distances.argmin())
         return taken[point]
-
-
-def paths(data: Path, held_out: bool) -> list[str]:
-    found = sorted(map(str, (data / "taskset").glob("*.npz")))
-    return [path for path in found if ("GRU" in path or "IRNN" in path) == held_out]
 
 
 @functools.cache

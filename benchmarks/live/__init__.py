@@ -1,1 +1,1 @@
-"""Real training tasks that no shipped model has seen, and the peers that search them."""
+"""Small real training tasks, and the peers that search them."""

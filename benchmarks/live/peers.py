@@ -3,7 +3,6 @@
 python -m benchmarks.live.peers
 """
 
-import argparse
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
@@ -13,14 +12,16 @@ import numpy as np
 import optuna
 import torch
 
-from benchmarks.harness import WORK, run_cached
-from benchmarks.live.tasks import INTERVALS, LEARN_TASKS, TASKS, TEST
+import foretune as ft
+from benchmarks import harness
+from benchmarks.live.tasks import INTERVALS, LEARN_TASKS, TASKS, TEST, VALIDATION
+from benchmarks.search.tuners import peer_study, suggest
 
 Config = dict[str, Any]
 Training = Callable[[Config, int], Iterator[float]]
 """From a config and a seed, the validation loss after each interval."""
 
-CACHE = WORK / "live" / "peers.jsonl"
+CACHE = harness.WORK / "live" / "peers.jsonl"
 PEERS = ("tpe-hyperband", "tpe-median", "gp", "discarding")
 BUDGET, LONG_BUDGET = 32, 128
 SEARCHES = (0, 1, 2)
@@ -28,22 +29,15 @@ FRESH_SEEDS = (9001, 9002, 9003, 9004)
 _SCREENED, _FINALISTS = 0.1, 3  # discarding: the share of a run that all get, and how many are finished
 
 
-def _suggest(trial: optuna.Trial, space: Mapping[str, Any]) -> Config:
-    return {name: trial.suggest_float(name, one.low, one.high, log=one.log) for name, one in space.items()}
-
-
 def _study(peer: str, seed: int) -> optuna.Study:
-    samplers, pruners = optuna.samplers, optuna.pruners
     sampler, pruner = {
-        "tpe-hyperband": (samplers.TPESampler, pruners.HyperbandPruner),
-        "tpe-median": (samplers.TPESampler, pruners.MedianPruner),
-        "tpe": (samplers.TPESampler, pruners.NopPruner),
-        "gp": (samplers.GPSampler, pruners.NopPruner),
-        "discarding": (samplers.RandomSampler, pruners.NopPruner),
+        "tpe-hyperband": ("tpe", optuna.pruners.HyperbandPruner),
+        "tpe-median": ("tpe", optuna.pruners.MedianPruner),
+        "tpe": ("tpe", optuna.pruners.NopPruner),
+        "gp": ("gp", optuna.pruners.NopPruner),
+        "discarding": ("random", optuna.pruners.NopPruner),
     }[peer]
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    # Hyperband draws a trial's bracket from the study's name.
-    return optuna.create_study(study_name=f"search {seed}", sampler=sampler(seed=seed), pruner=pruner())
+    return peer_study(f"optuna {sampler}", seed, pruner=pruner())
 
 
 def search(
@@ -71,7 +65,7 @@ def search(
         leaders: list[tuple[float, int, Config, Iterator[float]]] = []
         while spent + early + _FINALISTS * (intervals - early) <= budget * intervals:
             trial = study.ask()
-            config = _suggest(trial, space)
+            config = suggest(trial, ft.Space(space))
             training = train(config, 1000 * seed + trial.number)
             losses = list(islice(training, early))
             spent += len(losses)
@@ -85,7 +79,7 @@ def search(
 
     while spent < budget * intervals:
         trial = study.ask()
-        config = _suggest(trial, space)
+        config = suggest(trial, ft.Space(space))
         for interval, loss in enumerate(train(config, 1000 * seed + trial.number), 1):
             spent += 1
             trial.report(loss if loss < ceiling else ceiling, interval)
@@ -107,7 +101,7 @@ def live_search(name: str, peer: str, budget: int, seed: int) -> dict[str, Any]:
     def train(config: Config, seed: int) -> Iterator[float]:
         return (metrics["val_loss"] for metrics in task.plain(config, seed)[1])
 
-    untrained = task.loss(task.build(task.usual | {"lr": 1.0}, 0)[0], 1)
+    untrained = task.untrained_loss(VALIDATION)
     bests = search(peer, task.space, train, INTERVALS, budget, seed, untrained)
     fresh = [task.plain_test(bests[-1][2], seed) for seed in FRESH_SEEDS]
     return {"bests": bests, "test": fresh, "untrained": untrained}
@@ -128,7 +122,11 @@ def cases() -> list[tuple[str, str, int, int]]:
     ]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main() -> None:
+    parser = harness.parser(__doc__)
     parser.add_argument("--jobs", type=int, default=1)
-    run_cached(live_search, cases(), CACHE, parser.parse_args().jobs)
+    harness.run_cached(live_search, cases(), CACHE, parser.parse_args().jobs)
+
+
+if __name__ == "__main__":
+    main()

@@ -97,6 +97,9 @@ class Task:
         inputs, targets = self.data()[split]
         return _loss(model.eval()(inputs), targets).item()
 
+    def untrained_loss(self, split: int) -> float:
+        return self.loss(self.build(self.usual | {"lr": 1.0}, 0)[0], split)
+
     def linear_decay(self, optimizer: torch.optim.Optimizer) -> torch.optim.lr_scheduler.LRScheduler:
         """foretune's default shape, in plain PyTorch."""
         warmup = 0.05 * self.steps

@@ -1,11 +1,10 @@
 """The table, figures and claims of "Forecasting Deep Learning Dynamics", written into docs/benchmarks.md.
 
-    python -m benchmarks.paper table1 --bfloat16 --jobs 2 --cifar10 data/cifar10
+python -m benchmarks.paper table1 --bfloat16 --jobs 2 --cifar10 data/cifar10
 
 Each command makes the runs that it lacks, and goes on where it was interrupted.
 """
 
-import argparse
 from collections.abc import Sequence
 from functools import partial
 from io import BytesIO
@@ -98,9 +97,7 @@ COMMANDS = {  # each says whether it had anything to show
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks.paper", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = harness.parser(__doc__)
     add = parser.add_argument
     add("commands", nargs="+", choices=[*COMMANDS, "all"], metavar="command", help="%(choices)s")
     for name, title in TITLES.items():

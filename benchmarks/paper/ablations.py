@@ -10,9 +10,9 @@ import torch
 from matplotlib.figure import Figure
 
 import foretune as ft
+from benchmarks.estimates import Estimate, student
 from benchmarks.harness import table
 from benchmarks.paper.forecasts import Forecasts, accuracy_in
-from benchmarks.paper.verdicts import Estimate, mean_of
 from foretune.control.policy import EVALUATION_TEMPERATURE, Policy
 from foretune.control.rewards import Rewards
 from foretune.control.training import Trainer, simulate, with_network
@@ -49,7 +49,7 @@ class Ablations:
 
     def lead(self, arm: str, measure: str) -> Estimate:
         """The paper's setting minus `arm`, seed by seed."""
-        return mean_of(self.values(PAPER, measure) - self.values(arm, measure))
+        return student(self.values(PAPER, measure) - self.values(arm, measure))
 
 
 def all_arms(seed: int) -> dict[str, dict[str, Any]]:
@@ -96,7 +96,7 @@ def _test(task: Task, policy: Policy, seeds: Sequence[int]) -> list[float]:
 
 def ablation_table(ablations: Ablations) -> str:
     rows = [
-        [arm, *(f"{mean_of(ablations.values(arm, measure)):.2f}" for measure in MEASURES)]
+        [arm, *(f"{student(ablations.values(arm, measure)):.2f}" for measure in MEASURES)]
         for arm in (*BETAS, RANDOM)
     ]
     for arm in (UNWEIGHTED, LOW, RANDOM):
@@ -116,11 +116,9 @@ def ablation_figure(ablations: Ablations) -> Figure:
         (levels, "from random weights", curves[RANDOM], COLOURS[1]),
         (lead, None, curves[PAPER] - curves[RANDOM], COLOURS[2]),
     ):
-        means = [mean_of(column) for column in values.T]
-        axes.plot(BATCHES, [mean.centre for mean in means], color=colour, label=label)
-        axes.fill_between(
-            BATCHES, *zip(*((m.low, m.high) for m in means), strict=True), color=colour, alpha=0.2, lw=0
-        )
+        mean, low, high = np.transpose([student(column) for column in values.T])
+        axes.plot(BATCHES, mean, color=colour, label=label)
+        axes.fill_between(BATCHES, low, high, color=colour, alpha=0.2, lw=0)
         axes.set_xlabel(f"batches of {SIMULATED_RUNS} simulated runs")
     levels.set_ylabel("simulated final accuracy, %")
     levels.legend(frameon=False, loc="lower right")

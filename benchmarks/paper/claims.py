@@ -6,23 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.estimates import Estimate, range_of, student
 from benchmarks.harness import table
 from benchmarks.paper import ablations, synthetic
 from benchmarks.paper.comparison import MISSING, accuracies, applied, controls_of
 from benchmarks.paper.forecasts import Check
 from benchmarks.paper.searches import TITLES, Results
 from benchmarks.paper.speed import Costs
-from benchmarks.paper.verdicts import (
-    HELD,
-    Estimate,
-    Verdict,
-    above,
-    below,
-    gain,
-    mean_of,
-    range_of,
-    spread_ratio,
-)
+from benchmarks.paper.verdicts import HELD, Verdict, above, below, gain, spread_ratio
 from foretune.records.curve import Floats
 
 MATCHES = -1  # percent: a smaller deficit counts as a match
@@ -69,7 +60,7 @@ def _less_stable(ours: dict, theirs: dict) -> Verdict:
 
 
 def _close(check: Check) -> Verdict:
-    return below(mean_of(100 * check.held_out.errors / check.held_out.real.mean()), CLOSE, ".1f")
+    return below(student(100 * check.held_out.errors / check.held_out.real.mean()), CLOSE, ".1f")
 
 
 def _informed(check: Check) -> Verdict:

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.estimates import range_of
 from benchmarks.harness import table
 from benchmarks.paper.searches import EVALUATION_RUNS, METHODS, TITLES, Results, Scale
-from benchmarks.paper.verdicts import range_of
 from foretune.plots.style import COLOURS, new_figure, tidy
 from foretune.records.curve import Floats
 

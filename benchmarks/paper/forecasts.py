@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import foretune as ft
+from benchmarks.estimates import student
 from benchmarks.harness import table
 from benchmarks.paper.searches import TITLES, Results, Scale, learned_by
-from benchmarks.paper.verdicts import gain, mean_of
+from benchmarks.paper.verdicts import gain
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 from foretune.learning.corpus import series_of
 from foretune.learning.runs import own_trials
@@ -91,7 +92,7 @@ def forecast_table(checks: Mapping[str, Check]) -> str:
         (
             TITLES[name],
             len(one.held_out.real),
-            f"{mean_of(one.held_out.errors):.2f}",
+            f"{student(one.held_out.errors):.2f}",
             f"{one.typical_errors.mean():.2f}",
             f"{gain(one.held_out.errors, one.typical_errors):+.0f}",
             f"{one.held_out.coverage:.0%}",

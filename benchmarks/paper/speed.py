@@ -1,7 +1,6 @@
 """How much quicker a simulated run is than a real one, with and without what the forecaster cost."""
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
@@ -9,6 +8,7 @@ from statistics import median
 import torch
 
 import foretune as ft
+from benchmarks.clocks import cpu_seconds
 from benchmarks.harness import machine, table
 from benchmarks.paper.searches import TITLES, Scale, learned_by
 from foretune.control.training import simulate
@@ -56,12 +56,12 @@ def measure(scale: Scale, name: str) -> Costs:
     budget = divide(scale.runs, "simple", paper=True, spent=pilots)
     torch.set_num_threads(1)
     run = ft.Run(learned.config, live=list(task.space), steps=task.steps, schedule=policy, seed=scale.seed)
-    real = _seconds(partial(task.train, run)) * task.steps / run.step  # one that diverges ends early
+    real = cpu_seconds(partial(task.train, run)) * task.steps / run.step  # one that diverges ends early
     batch = partial(simulate, policy, learned.forecaster, SIMULATED_RUNS, scale.seed)
     return Costs(
         real=real,
-        simulated=median(_seconds(batch) for _ in range(_REPEATS)) / SIMULATED_RUNS,
-        fitting=_seconds(partial(_fit_again, learned, pilots + sum(budget.ppo), budget.rounds[1:])),
+        simulated=median(cpu_seconds(batch) for _ in range(_REPEATS)) / SIMULATED_RUNS,
+        fitting=cpu_seconds(partial(_fit_again, learned, pilots + sum(budget.ppo), budget.rounds[1:])),
         real_runs=sum(learned.spent.values()),
         simulated_runs=len(budget.rounds) * budget.practice * SIMULATED_RUNS,
     )
@@ -75,12 +75,6 @@ def _fit_again(learned: ft.Learned, seen: int, rounds: tuple[int, ...]) -> None:
     for count in rounds:
         forecaster.refit(series(trials[:seen]), series(trials[seen : seen + count]))
         seen += count
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
 
 
 def speed_table(costs: Mapping[str, Costs]) -> str:

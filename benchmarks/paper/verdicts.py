@@ -1,25 +1,14 @@
-"""Means with their intervals, and the two rules that turn numbers into a verdict on a claim."""
+"""Comparisons of paired runs, and the two rules that turn numbers into a verdict on a claim."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import stats
 
+from benchmarks.estimates import Estimate, student
+
 HELD, NOT_SHOWN, FAILED = "held", "not shown", "did not hold"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A number and the ends of its 90% interval, or of its range over runs."""
-
-    centre: float
-    low: float
-    high: float
-
-    def __format__(self, form: str) -> str:
-        return f"{self.centre:{form}} ({self.low:{form}} to {self.high:{form}})"
 
 
 @dataclass(frozen=True)
@@ -31,19 +20,9 @@ class Verdict:
         return f"**{self.outcome}**: {self.number}"
 
 
-def mean_of(values: ArrayLike) -> Estimate:
-    """With Student's interval: a bootstrap of four runs would be too narrow."""
-    mean, margin = np.mean(values), stats.sem(values) * stats.t.ppf(0.95, np.size(values) - 1)
-    return Estimate(mean, mean - margin, mean + margin)
-
-
-def range_of(values: ArrayLike) -> Estimate:
-    return Estimate(np.mean(values), np.min(values), np.max(values))
-
-
 def gain(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
     """The mean difference of paired runs, in percent of their mean."""
-    return mean_of(100 * np.subtract(ours, theirs) / np.mean(theirs))
+    return student(100 * np.subtract(ours, theirs) / np.mean(theirs))
 
 
 def spread_ratio(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:

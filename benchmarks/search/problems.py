@@ -85,10 +85,11 @@ def real(model: Callable, seed: int) -> Problem:
 
 
 def _named(
-    sizes: list, noises: list, mixes: list, trees: list, fits: list
+    sizes: dict, noises: list, mixes: list, trees: list, fits: list
 ) -> dict[str, Callable[[int], Problem]]:
+    """In each, `f` is the number of a BBOB function and `d` its dimensions."""
     return (
-        {f"bbob f{f} {d}d": partial(bbob, f, d) for f, d in sizes}
+        {f"bbob f{f} {d}d": partial(bbob, f, d) for f, ds in sizes.items() for d in ds}
         | {f"noisy f{f} {d}d": partial(noisy, f, d, additive) for f, d, additive in noises}
         | {f"mixed f{f} {d}d": partial(mixed, f, d) for f, d in mixes}
         | {f"conditional f{'+'.join(map(str, f))}": partial(conditional, f, d) for f, d in trees}
@@ -97,46 +98,30 @@ def _named(
 
 
 DEVELOPMENT = _named(
-    [
-        (1, 10),
-        (3, 5),
-        (7, 5),
-        (9, 2),
-        (9, 10),
-        (11, 5),
-        (13, 3),
-        (13, 20),
-        (15, 10),
-        (17, 3),
-        (17, 10),
-        (21, 2),
-        (21, 5),
-    ],
-    [(1, 5, True), (13, 5, False), (9, 3, False)],
-    [(7, 6), (15, 9)],
-    [((1, 13, 17), 2), ((3, 7), 3)],
-    [models.svr_diabetes, models.boosting_friedman, models.sgd_digits, models.kernel_ridge_friedman],
+    sizes={1: [10], 3: [5], 7: [5], 9: [2, 10], 11: [5], 13: [3, 20], 15: [10], 17: [3, 10], 21: [2, 5]},
+    noises=[(1, 5, True), (13, 5, False), (9, 3, False)],
+    mixes=[(7, 6), (15, 9)],
+    trees=[((1, 13, 17), 2), ((3, 7), 3)],
+    fits=[models.svr_diabetes, models.boosting_friedman, models.sgd_digits, models.kernel_ridge_friedman],
 )
 TEST = _named(
-    [
-        (2, 5),
-        (4, 3),
-        (6, 2),
-        (6, 10),
-        (8, 5),
-        (10, 3),
-        (12, 10),
-        (14, 5),
-        (14, 20),
-        (16, 2),
-        (18, 10),
-        (20, 20),
-        (22, 5),
-    ],
-    [(8, 2, False), (14, 6, True), (18, 4, False)],
-    [(6, 6), (14, 9)],
-    [((14, 8, 22), 2), ((6, 18), 3)],
-    [
+    sizes={
+        2: [5],
+        4: [3],
+        6: [2, 10],
+        8: [5],
+        10: [3],
+        12: [10],
+        14: [5, 20],
+        16: [2],
+        18: [10],
+        20: [20],
+        22: [5],
+    },
+    noises=[(8, 2, False), (14, 6, True), (18, 4, False)],
+    mixes=[(6, 6), (14, 9)],
+    trees=[((14, 8, 22), 2), ((6, 18), 3)],
+    fits=[
         models.svc_digits,
         models.boosting_diabetes,
         models.boosting_cancer,

@@ -1,13 +1,16 @@
-"""How good a result each tuner reaches in 80 trials: `python -m benchmarks.search.quality`."""
+"""How good a result each tuner reaches in 80 trials.
 
-import argparse
+python -m benchmarks.search.quality --jobs 2
+"""
+
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import rankdata
 
-from benchmarks.harness import WORK, interval, run_cached, table, write_section
+from benchmarks import harness
+from benchmarks.estimates import bootstrap
 from benchmarks.search.problems import DEVELOPMENT, TEST
 from benchmarks.search.runs import TRIALS, trace
 from benchmarks.search.tuners import PEERS
@@ -18,7 +21,7 @@ OURS = ("auto", "gp", "tpe", "cmaes", "pso", "nelder-mead", "sobol")
 def collect(tuners: tuple, names: list[str], seeds: int, cache: Path, jobs: int) -> dict[str, np.ndarray]:
     """For each tuner, its traces as (problems, seeds, trials)."""
     cases = [(tuner, name, seed) for seed in range(seeds) for name in names for tuner in tuners]
-    results = run_cached(trace, cases, cache, jobs)
+    results = harness.run_cached(trace, cases, cache, jobs)
     return {
         tuner: np.array([[results[tuner, name, seed] for seed in range(seeds)] for name in names])
         for tuner in tuners
@@ -46,15 +49,15 @@ def summary(traces: dict[str, np.ndarray]) -> str:
     rows = [
         [
             tuner if tuner in PEERS else f"foretune `{tuner}`",
-            "{:.2f} ({:.2f} to {:.2f})".format(*interval(rank)),
-            *("{:.0%} ({:.0%} to {:.0%})".format(*interval(wins(runs, traces[peer]))) for peer in PEERS[:2]),
+            f"{bootstrap(rank):.2f}",
+            *(f"{bootstrap(wins(runs, traces[peer])):.0%}" for peer in PEERS[:2]),
             _count(np.median(trials_needed(runs, traces))),
         ]
         for rank, (tuner, runs) in sorted(
             zip(ranks, traces.items(), strict=True), key=lambda row: row[0].mean()
         )
     ]
-    return table(
+    return harness.table(
         ["Tuner", "Mean rank", "Wins against Optuna GP", "Wins against Optuna TPE", "Trials needed"], rows
     )
 
@@ -76,17 +79,15 @@ def by_problem(traces: dict[str, np.ndarray], names: list[str]) -> str:
         "`auto` wins against GP",
         "Trials needed",
     ]
-    return table(header, zip(*columns, strict=True))
+    return harness.table(header, zip(*columns, strict=True))
 
 
 def tpe_deficit(traces: dict[str, np.ndarray]) -> str:
     ours, theirs = traces["tpe"][..., -1], traces["optuna tpe"][..., -1]
     deficits = (2 * (ours - theirs) / np.maximum(ours + theirs, 1e-300)).mean(axis=1)
     return (
-        "`tpe` ends at a loss that differs from Optuna TPE's by {:+.1%} ({:+.1%} to {:+.1%}) of the mean of "
-        "the two, and by {:+.0%} on its worst problem; below zero is better.".format(
-            *interval(deficits), deficits.max()
-        )
+        f"`tpe` ends at a loss that differs from Optuna TPE's by {bootstrap(deficits):+.1%} of the mean of "
+        f"the two, and by {deficits.max():+.0%} on its worst problem; below zero is better."
     )
 
 
@@ -103,25 +104,22 @@ def by_kind(traces: dict[str, np.ndarray], names: list[str]) -> str:
         rows.append(
             [kind, f"{ours:.2f}", best, f"{shares[chosen].mean():.0%}", _count(np.median(needed[chosen]))]
         )
-    return table(
+    return harness.table(
         ["Problems", "Mean rank of 7", "Best peer's", "Wins against Optuna GP", "Trials needed"], rows
     )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--development", action="store_true", help="print results on the development set")
-    parser.add_argument("--peers-only", action="store_true", help="only fill the cache of the peers' runs")
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument(
-        "--cache", type=Path, default=WORK / "search", help="delete ours.jsonl in it after a change"
+        "--cache", type=Path, default=harness.WORK / "search", help="delete ours.jsonl in it after a change"
     )
     options = parser.parse_args()
     names = list(DEVELOPMENT if options.development else TEST)
     traces = collect(PEERS, names, options.seeds, options.cache / "peers.jsonl", options.jobs)
-    if options.peers_only:
-        return
     traces |= collect(OURS, names, options.seeds, options.cache / "ours.jsonl", options.jobs)
     peers = ", ".join(f"{name} {version(name)}" for name in ("optuna", "rustuna", "hyperopt"))
     sections = {
@@ -132,10 +130,7 @@ def main() -> None:
         "problems": by_problem(traces, names),
     }
     for section, text in sections.items():
-        if options.development:
-            print(text)
-        else:
-            write_section(f"search-{section}", text)
+        harness.write_section(f"search-{section}", text, only_print=options.development)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The time of a whole ask and tell with 10 floats, in memory: `python -m benchmarks.search.speed`."""
+"""The time of a whole ask and tell with 10 floats, in memory.
+
+python -m benchmarks.search.speed
+"""
 
 import gc
 import time
@@ -11,7 +14,7 @@ import torch  # noqa: F401  (Optuna's GP loads it; it must be there when the thr
 from threadpoolctl import threadpool_limits
 
 import foretune as ft
-from benchmarks.harness import machine, table, write_section
+from benchmarks import harness
 from benchmarks.search.tuners import PEERS, peer_study
 
 NAMES = [f"x{index}" for index in range(10)]
@@ -78,6 +81,7 @@ def milliseconds(tuner: str, trials: int, window: int, repeats: int) -> float:
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     rows = []
     for sampler, trials, window, repeats, peers in CASES:
         ours = milliseconds(sampler, trials, window, repeats)
@@ -89,7 +93,9 @@ def main() -> None:
         if not peers:
             rows.append([*start, "", "", "", ""])
     header = ["Sampler", "After trials", "ms a trial", "Peer", "Peer's ms", "As fast", "Target"]
-    write_section("search-speed", f"{table(header, rows)}\n\n{machine()}; one thread.")
+    harness.write_section(
+        "search-speed", f"{harness.table(header, rows)}\n\n{harness.machine()}; one thread."
+    )
 
 
 if __name__ == "__main__":

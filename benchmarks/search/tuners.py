@@ -25,7 +25,8 @@ def suggest(trial, space: ft.Space) -> dict:
     return config
 
 
-def peer_study(tuner: str, seed: int):
+def peer_study(tuner: str, seed: int, **options):
+    """`tuner` is one of `PEERS` but Hyperopt. `options` go to Optuna's `create_study`."""
     library, method = tuner.split()
     if library == "rustuna":
         import rustuna
@@ -35,7 +36,9 @@ def peer_study(tuner: str, seed: int):
 
     optuna.logging.set_verbosity(logging.ERROR)
     kind = {"gp": "GP", "tpe": "TPE", "cmaes": "CmaEs", "random": "Random"}[method]
-    return optuna.create_study(sampler=getattr(optuna.samplers, f"{kind}Sampler")(seed=seed))
+    sampler = getattr(optuna.samplers, f"{kind}Sampler")(seed=seed)
+    # Hyperband draws a trial's bracket from the study's name.
+    return optuna.create_study(study_name=f"search {seed}", sampler=sampler, **options)
 
 
 def _hyperopt(space: ft.Space, function: Callable, trials: int, seed: int) -> None:

@@ -3,7 +3,6 @@
 python -m benchmarks.series.held_out
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from scipy import stats
 
 from benchmarks import harness
+from benchmarks.estimates import bootstrap, range_of
 from benchmarks.series.corpus import load_corpus
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 
@@ -59,12 +59,8 @@ def run(layout: str, runs: int, held_out: float, seed: int, device: str = "cpu")
     }
 
 
-def _span(values: list[float], form: str) -> str:
-    return f"{np.mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--device", default="cpu", help="where the models are fitted and sampled")
@@ -84,10 +80,10 @@ def main() -> None:
             ratios = [
                 np.mean(ours[name]) / np.mean(base[name]) for ours, base in zip(found, last, strict=True)
             ]
-            row += [f"{np.mean([np.mean(one[name]) for one in found]):.2f}", _span(ratios, ".2f")]
+            row += [f"{np.mean([np.mean(one[name]) for one in found]):.2f}", f"{range_of(ratios):.2f}"]
         if found is not last:
-            row += [_span([one["covered"][column] for one in found], ".0%") for column in (0, 1)]
-            row.append(_span([one["rank"] for one in found], ".2f"))
+            row += [f"{range_of([one['covered'][column] for one in found]):.0%}" for column in (0, 1)]
+            row.append(f"{range_of([one['rank'] for one in found]):.2f}")
         rows.append(row + [""] * (8 - len(row)))
     header = ["Forecast", "Accuracy error, points", "Over last value's", "Loss error, %", "Over last value's"]
     header += ["Accuracy covered", "Loss covered", "Rank correlation, controls alone"]
@@ -96,8 +92,8 @@ def main() -> None:
     gaps = []
     for name, unit in (("accuracy", " points"), ("loss", "%")):
         pairs = [np.subtract(ours[name], theirs[name]) for ours, theirs in zip(default, paper, strict=True)]
-        mean, low, high = harness.interval(np.concatenate(pairs))
-        gaps.append(f"{mean:+.2f}{unit} for {name} (90% interval {low:+.2f} to {high:+.2f})")
+        gap = bootstrap(np.concatenate(pairs))
+        gaps.append(f"{gap.centre:+.2f}{unit} for {name} (90% interval {gap.ends('+.2f')})")
     text = harness.table(header, rows)
     text += "\n\nAt 512 runs, the default layout's error minus the better paper row's: "
     harness.write_section("series-held-out", f"{text}{', and '.join(gaps)}.")

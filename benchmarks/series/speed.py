@@ -3,17 +3,13 @@
 python -m benchmarks.series.speed
 """
 
-import argparse
-import resource
 import statistics
-import sys
-import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
 
 from benchmarks import harness
+from benchmarks.clocks import peak_bytes, wall_seconds
 from benchmarks.series.corpus import load_corpus
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 
@@ -26,33 +22,25 @@ CASES = (  # title, size, curves
 )
 
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def sampling_row(data: SeriesData, title: str, size: dict, count: int) -> list[str]:
     """The weights do not sway the time, so none are fitted."""
     times = []
     for layout in ("interval", "paper"):
         forecaster = SeriesForecaster.fit(data, layout=layout, updates=0, calibration=0, held_out=0, **size)
-        times.append(seconds(partial(forecaster.simulate, data.controls[0], samples=count), repeats=5))
+        sample = partial(forecaster.simulate, data.controls[0], samples=count)
+        times.append(statistics.median(wall_seconds(sample) for _ in range(5)))
     return [title, f"{count:,}", *(f"{1000 * t:,.1f}" for t in times), f"{times[1] / times[0]:.1f}x"]
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    harness.parser(__doc__).parse_args()
     torch.set_num_threads(1)
     data = load_corpus()
     rows = [sampling_row(data, *case) for case in CASES]
-    few, many = (seconds(partial(SeriesForecaster.fit, data[:runs]), 1) for runs in (48, 512))
+    few, many = (wall_seconds(partial(SeriesForecaster.fit, data[:runs])) for runs in (48, 512))
     forecaster = SeriesForecaster.fit(data, updates=0, calibration=0)
-    bulk = seconds(partial(forecaster.simulate, data.controls[:1000], samples=50), 1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    bulk = wall_seconds(partial(forecaster.simulate, data.controls[:1000], samples=50))
+    peak = peak_bytes() / 2**20
     header = ["Size", "Curves", "Default layout, ms", "Paper's layout, ms", "Ratio"]
     text = (
         f"{harness.table(header, rows)}\n\nWith default settings, calibration included, "

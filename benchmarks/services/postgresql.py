@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import harness
+
 VARIABLE = "FORETUNE_TEST_POSTGRESQL"
 
 
@@ -66,6 +68,11 @@ def serving() -> Iterator[Server]:
             server.stop()
 
 
-if __name__ == "__main__":
+def main() -> None:
+    command = harness.wrapped_command(__doc__)
     with serving() as running:
-        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | {VARIABLE: running.url}))
+        sys.exit(subprocess.call(command, env=os.environ | {VARIABLE: running.url}))
+
+
+if __name__ == "__main__":
+    main()

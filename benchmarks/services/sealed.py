@@ -23,6 +23,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from benchmarks import harness
+
 _CHECKED_VERSION = "2.61.0"
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -109,5 +111,10 @@ def two_nodes(**each: Any) -> Iterator[Cluster]:
         nodes.shutdown()
 
 
+def main() -> None:
+    command = harness.wrapped_command(__doc__)
+    sys.exit(run(command).returncode)
+
+
 if __name__ == "__main__":
-    sys.exit(run(sys.argv[1:]).returncode)
+    main()

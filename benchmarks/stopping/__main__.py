@@ -3,8 +3,6 @@
 python -m benchmarks.stopping --data FOLDER
 """
 
-import argparse
-
 from benchmarks import harness
 from benchmarks.stopping.replay import COLUMNS, one_study, summary, tables_of
 
@@ -12,7 +10,7 @@ OTHERS = ("median", "asha", "hyperband", "screen")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument(
         "--data", required=True, help="the folder that holds taskset/, deepobs/ and algoperf/"
     )

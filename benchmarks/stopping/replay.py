@@ -7,9 +7,11 @@ import numpy as np
 from scipy.stats import binomtest
 
 import foretune as ft
+from benchmarks.estimates import Estimate
 from benchmarks.stopping.tables import STEPS, Record, collections
 
 TRIALS = 32
+COLUMNS = ["Studies", "Winner lost (90% interval)", "Lost beyond noise", "Steps run"]
 tables_of = functools.cache(lambda data, held_out: collections(Path(data), held_out))
 
 
@@ -55,15 +57,12 @@ def one_study(
     return replay(stopper, [table[row] for row in rows])
 
 
-COLUMNS = ["Studies", "Winner lost (90% interval)", "Lost beyond noise", "Steps run"]
-
-
 def summary(results: list) -> list[str]:
     stopped, costly, share = np.array(results).T
     bounds = binomtest(int(stopped.sum()), len(results)).proportion_ci(0.9)
     return [
         len(results),
-        f"{stopped.mean():.1%} ({bounds.low:.1%} to {bounds.high:.1%})",
+        f"{Estimate(stopped.mean(), *bounds):.1%}",
         f"{costly.mean():.1%}",
         f"{share.mean():.0%}",
     ]

@@ -8,6 +8,7 @@ import polars as pl
 
 import foretune as ft
 from foretune.records.protocols import Setup
+from pretraining.public import split_of
 
 STEPS = 10_000
 
@@ -26,20 +27,29 @@ def _record(steps, losses, rates=None) -> Record:
     return Record(np.asarray(steps) / steps[-1] * STEPS, np.asarray(losses, dtype=float), rates)
 
 
-def taskset(folder: Path, held_out: bool) -> list[Table]:
-    paths = [
-        path
-        for path in sorted(folder.glob("*.npz"))
-        if ("GRU" in path.name or "IRNN" in path.name) == held_out
-    ]
+def _is_held_out(collection: str, task: str) -> bool:
+    """Whether the task is one that the shipped forecaster has never seen."""
+    return split_of(f"{collection}/{task}") == "test"
+
+
+def taskset_files(data: Path, held_out: bool) -> list[Path]:
+    paths = sorted(data.glob("taskset/*.npz"))
+    return [path for path in paths if _is_held_out("taskset", path.stem) == held_out]
+
+
+def _runs(folder: Path, task_column: str, held_out: bool) -> pl.DataFrame:
+    runs = pl.read_csv(folder / "runs.csv", infer_schema_length=None)
+    return runs.filter([_is_held_out(folder.name, task) == held_out for task in runs[task_column]])
+
+
+def taskset(data: Path, held_out: bool) -> list[Table]:
+    paths = taskset_files(data, held_out)
     return [[_record(np.arange(len(row)), row) for row in np.load(path)["valid"]] for path in paths]
 
 
 def deepobs(folder: Path, held_out: bool) -> list[Table]:
     """The runs of each rate grid. The other seeds repeat the best rate, and would only tie with it."""
-    runs = pl.read_csv(folder / "runs.csv", infer_schema_length=None)
-    is_held_out = pl.col("testproblem").is_in(["cifar100_allcnnc", "fmnist_2c2d", "tolstoi_char_rnn"])
-    runs = runs.filter(is_held_out == held_out, pl.col("random_seed") == 42)
+    runs = _runs(folder, "testproblem", held_out).filter(pl.col("random_seed") == 42)
     curves = pl.read_parquet(folder / "curves.parquet").partition_by("run", as_dict=True)
     return [
         [
@@ -52,8 +62,7 @@ def deepobs(folder: Path, held_out: bool) -> list[Table]:
 
 def algoperf(folder: Path, held_out: bool) -> list[Table]:
     """Runs differ in length, so each is read as a share of its own. Their schedules decay, unrecorded."""
-    runs = pl.read_csv(folder / "runs.csv", infer_schema_length=None)
-    runs = runs.filter(pl.col("workload").str.contains("^(wmt|ogbg)") == held_out, pl.col("n") >= 10)
+    runs = _runs(folder, "workload", held_out).filter(pl.col("n") >= 10)
     points = pl.read_parquet(folder / "curves.parquet", columns=["run", "global_step", "validation/loss"])
     points = points.drop_nulls().sort("run", "global_step").partition_by("run", as_dict=True)
     groups = [
@@ -93,7 +102,7 @@ def noisy_quadratic(held_out: bool) -> list[Table]:
 def collections(data: Path, held_out: bool) -> dict[str, list[Table]]:
     simulated = noisy_quadratic(held_out)
     return {
-        "TaskSet": taskset(data / "taskset", held_out),
+        "TaskSet": taskset(data, held_out),
         "DeepOBS": deepobs(data / "deepobs", held_out),
         "AlgoPerf": algoperf(data / "algoperf", held_out),
         "Late decay, rate recorded": simulated,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from benchmarks.accuracy import baselines, finals, what_if
-from benchmarks.accuracy.cases import Case, real_schedule
+from benchmarks.forecast import baselines, finals, what_if
+from benchmarks.forecast.cases import Case, real_schedule
 from foretune import Curve
 from foretune.records.protocols import Paths, Setup
 from pretraining.corpus import Record

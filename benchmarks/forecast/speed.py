@@ -1,16 +1,12 @@
 """Times reading logs, the forecast command and sampling, each beside its yardstick.
 
-python -m benchmarks.forecast_speed [reading] [command] [sampling]
+python -m benchmarks.forecast.speed [reading] [command] [sampling]
 """
 
-import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,26 +14,12 @@ import numpy as np
 import polars as pl
 
 import foretune as ft
-from benchmarks.harness import ROOT, machine, table, write_section
+from benchmarks import harness
+from benchmarks.clocks import cost_of, medians
+from benchmarks.forecast.baselines import chronos_bolt
 
-EXAMPLE = ROOT / "examples/half_a_run.csv"
+EXAMPLE = harness.ROOT / "examples/half_a_run.csv"
 ROWS = 1_000_000
-# Linux counts the parent's memory in a child's peak, so a small process starts the one that is measured.
-PEAK = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
-
-
-def medians(calls: list[Callable[[], object]], repeats: int) -> list[float]:
-    """Seconds for each call, after a turn to warm up. They take turns, so a busy moment slows all alike."""
-    seconds: list[list[float]] = [[] for _ in calls]
-    for _ in range(repeats + 1):
-        for call, times in zip(calls, seconds, strict=True):
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-    return [statistics.median(times[1:]) for times in seconds]
 
 
 def verdict(ratio: float, target: float) -> str:
@@ -79,7 +61,9 @@ def reading(folder: Path, repeats: int) -> str:
         ours, theirs = medians([partial(ft.read_log, path), partial(read, path)], repeats)
         size = f"{path.stat().st_size / 1e6:.0f}"
         rows.append([name, size, f"{1000 * ours:.0f}", f"{1000 * theirs:.0f}", verdict(ours / theirs, 2)])
-    return table(["A million rows of four columns", "MB", "`read_log`, ms", "Polars, ms", "Ratio"], rows)
+    return harness.table(
+        ["A million rows of four columns", "MB", "`read_log`, ms", "Polars, ms", "Ratio"], rows
+    )
 
 
 def command(folder: Path, repeats: int) -> str:
@@ -93,18 +77,16 @@ def command(folder: Path, repeats: int) -> str:
     calls = [partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL) for line in cases.values()]
     seconds, rows = medians(calls, repeats), []
     for (name, line), taken in zip(cases.items(), seconds, strict=True):
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *line]))
-        megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+        megabytes = cost_of(line)["peak"] / 1e6
         memory = f"{megabytes:.0f}" + (" (misses 600)" if megabytes >= 600 else "")
         rows.append([name, f"{taken:.2f}", verdict(taken / seconds[0], 1.5), memory])
-    return table(["Process", "Seconds", "Ratio", "Peak memory, MB"], rows)
+    return harness.table(["Process", "Seconds", "Ratio", "Peak memory, MB"], rows)
 
 
 def sampling(folder: Path, repeats: int) -> str:
     import torch
-    from chronos import BaseChronosPipeline
 
-    chronos, rows = BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny"), []
+    chronos, rows = chronos_bolt(), []
     dense = long_run().gather_every(ROWS // 500)
     longer = ft.Curve(
         dense["step"], {name: dense[name] for name in ("train_loss", "val_loss")}, {"lr": dense["lr"]}
@@ -124,12 +106,12 @@ def sampling(folder: Path, repeats: int) -> str:
         "Chronos-Bolt tiny, 10 forecasts, ms",
         "Ratio",
     ]
-    return f"{table(header, rows)}\n\nPyTorch threads: {torch.get_num_threads()}."
+    return f"{harness.table(header, rows)}\n\nPyTorch threads: {torch.get_num_threads()}."
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (reading, command, sampling)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
@@ -137,8 +119,8 @@ def main() -> None:
         for name in options.parts or parts:
             load = os.getloadavg()[0]
             result = parts[name](Path(folder), options.repeats)
-            write_section(
-                f"forecast-{name}", f"{result}\n\n{machine()}; load average {load:.1f} at the start."
+            harness.write_section(
+                f"forecast-{name}", f"{result}\n\n{harness.machine()}; load average {load:.1f} at the start."
             )
 
 

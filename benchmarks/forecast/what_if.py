@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.accuracy.cases import FEWEST_POINTS, SHARES, Case
+from benchmarks.forecast.cases import FEWEST_POINTS, SHARES, Case
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Forecaster
 from pretraining.corpus import Record
@@ -52,10 +52,8 @@ def best_branches(records: Sequence[Record], forecaster: Forecaster | None, most
             groups[run.parent, run.branch_step].append(run.curve)
     clear = []
     for (parent, step), branches in groups.items():
-        curves, seen = (
-            [records[parent].curve, *branches],
-            records[parent].curve.until(step).series("val_loss")[1],
-        )
+        curves = [records[parent].curve, *branches]
+        seen = curves[0].until(step).series("val_loss")[1]
         if len(seen) >= FEWEST_POINTS and np.isfinite(seen).all() and (winner := _clear_winner(curves)):
             clear.append((step, curves, winner))
 
@@ -75,9 +73,8 @@ def _clear_winner(curves: Sequence[Curve]) -> Curve | None:
     best, second = np.argsort(tails[:, -1])[:2]  # NaN sorts last
     if not np.isfinite(tails[[best, second]]).all():
         return curves[best] if np.isfinite(tails[best]).all() else None
-    noise = np.sqrt(
-        np.sum(np.diff(tails[[best, second]], 2).var(1) / 6)
-    )  # second differences have 6 variances
+    # Second differences have 6 variances.
+    noise = np.sqrt(np.sum(np.diff(tails[[best, second]], 2).var(1) / 6))
     return curves[best] if tails[second, -1] - tails[best, -1] > max(CLEAR_GAP, 2 * noise) else None
 
 

@@ -1,6 +1,8 @@
-"""Checks that each small task is a real one: it beats a simple model, and a rate ten times off hurts."""
+"""Checks that each small task is a real one: it beats a simple model, and a rate ten times off hurts.
 
-import argparse
+python -m benchmarks.tasks.realism --lm1b FOLDER --en-de FOLDER --cifar10 FOLDER
+"""
+
 import time
 from itertools import islice
 
@@ -9,10 +11,12 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import foretune as ft
-from benchmarks.harness import WORK, interval, machine, run_cached, table, write_section
+from benchmarks import harness
+from benchmarks.estimates import bootstrap
 from foretune.tasks import Task
 
 FACTORS = (1, 0.1, 10)
+CACHE = harness.WORK / "task_realism.jsonl"
 SEEDS = (101, 102, 103)
 
 
@@ -55,7 +59,7 @@ def bar(task: Task) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     for name in ("lm1b", "en-de", "cifar10"):
         parser.add_argument(f"--{name}", dest=name, metavar="FOLDER", help="default: the public source")
     parser.add_argument("--jobs", type=int, default=1)
@@ -64,15 +68,17 @@ def main() -> None:
     for name in ("mnist1d", "ptb", "lm1b", "en-de", "cifar10"):
         task = ft.load_task(name, data=options.get(name))
         cases = [(name, options.get(name), factor, seed) for factor in FACTORS for seed in SEEDS]
-        results = list(run_cached(train, cases, WORK / "task_realism.jsonl", options["jobs"]).values())
+        results = list(harness.run_cached(train, cases, CACHE, options["jobs"]).values())
         human, *off = 100 * np.reshape([result["accuracy"] for result in results], (len(FACTORS), -1))
-        changes = ["{:+.1f} ({:+.1f} to {:+.1f})".format(*interval(each - human)) for each in off]
+        changes = [f"{bootstrap(each - human):+.1f}" for each in off]
         seconds = np.median([result["seconds"] for result in results])
         rows.append(
             [f"`{name}`", f"{human.mean():.1f} ({human.min():.1f})", bar(task), *changes, f"{seconds:.1f}"]
         )
     header = ["Task", "Accuracy (worst seed)", "To beat", "Rate / 10", "Rate x 10", "CPU seconds"]
-    write_section("tasks-realism", f"{table(header, rows)}\n\nOne thread; {machine()}.")
+    harness.write_section(
+        "tasks-realism", f"{harness.table(header, rows)}\n\nOne thread; {harness.machine()}."
+    )
 
 
 if __name__ == "__main__":

@@ -1,23 +1,24 @@
 """`ft.learn` with 32 and 128 runs against Optuna's TPE with 128, on the held-out live tasks.
 
-    python -m benchmarks.live.peers && python -m benchmarks.learn_live
+python -m benchmarks.live.peers && python -m benchmarks.learn.live
 
 The search with 128 runs extends the one with 32. Its runs are stored, so the command goes on after a break.
 """
 
-import argparse
 import time
 
 import numpy as np
 import torch
 
 import foretune as ft
-from benchmarks.harness import WORK, load_results, run_cached, table, write_section
-from benchmarks.learn import over_searches
+from benchmarks import harness
+from benchmarks.clocks import cpu_seconds
+from benchmarks.estimates import student
 from benchmarks.live import peers
 from benchmarks.live.tasks import LEARN_TASKS, LIVE, TASKS
+from foretune.learning.recipes import LEARNED
 
-FOLDER = WORK / "learn-live"
+FOLDER = harness.WORK / "learn-live"
 CACHE = FOLDER / "results.jsonl"
 BUDGETS = (peers.BUDGET, peers.LONG_BUDGET)
 
@@ -28,9 +29,7 @@ def search_and_test(name: str, runs: int, seed: int) -> dict:
     task.data()
 
     def train(run: ft.Run) -> None:
-        start = time.process_time()
-        task.train(run)
-        training.append(time.process_time() - start)
+        training.append(cpu_seconds(lambda: task.train(run)))
 
     start, store = time.process_time(), FOLDER / f"{name}-{seed}.db"
     learned = ft.learn(
@@ -46,7 +45,7 @@ def search_and_test(name: str, runs: int, seed: int) -> dict:
 
 
 def summarise() -> str:
-    ours, theirs = load_results(CACHE), load_results(peers.CACHE)
+    ours, theirs = harness.load_results(CACHE), harness.load_results(peers.CACHE)
     rows, notes = [], []
     for runs in BUDGETS:
         gains = []
@@ -66,33 +65,33 @@ def summarise() -> str:
         if gains:
             rows.append(_row(runs, "**all**", "", "", np.concatenate(gains)))
         if done := [result for case, result in ours.items() if case[1] == runs]:
-            picks = sum(result["picked"] == "learned policy" for result in done)
+            picks = sum(result["picked"] == LEARNED for result in done)
             seconds = np.median([result["own_seconds"] for result in done])
             notes.append(
                 f"With {runs} runs, the answer was the learned policy in {picks} of {len(done)} searches, "
                 f"and a call took a median of {seconds:.0f} s of CPU besides the training."
             )
     header = ["Runs", "Task", "Test loss", "TPE with 128", "Gain, %", "90% interval", "Each search"]
-    return table(header, rows) + "\n\n" + "\n".join(notes)
+    return harness.table(header, rows) + "\n\n" + "\n".join(notes)
 
 
 def _row(runs: int, name: str, own: str, peer: str, gains: np.ndarray) -> tuple:
-    ends = "{:+.1f} to {:+.1f}".format(*over_searches(gains[:, None])) if len(gains) > 1 else "-"
+    ends = student(gains).ends("+.1f") if len(gains) > 1 else "-"
     each = ", ".join(f"{gain:+.1f}" for gain in gains) if own else f"worst {gains.min():+.1f}"
     return runs, name, own, peer, f"{gains.mean():+.1f}", ends, each
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("--jobs", type=int, default=1, help="searches at once")
     parser.add_argument("--runs", type=int, nargs="*", default=BUDGETS, help="none: only write the table")
     parser.add_argument("--searches", type=int, nargs="+", default=peers.SEARCHES, help="their seeds")
-    arguments = parser.parse_args()
+    options = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
-    for runs in arguments.runs:
-        cases = [(name, runs, seed) for seed in arguments.searches for name in LEARN_TASKS]
-        run_cached(search_and_test, cases, CACHE, arguments.jobs)
-    write_section("learn-live", summarise())
+    for runs in options.runs:
+        cases = [(name, runs, seed) for seed in options.searches for name in LEARN_TASKS]
+        harness.run_cached(search_and_test, cases, CACHE, options.jobs)
+    harness.write_section("learn-live", summarise())
 
 
 if __name__ == "__main__":

@@ -1,20 +1,20 @@
 """Learned schedules on the built-in tasks against PPO, "human" and Optuna's TPE.
 
-    python -m benchmarks.learn mnist1d --jobs 2
+python -m benchmarks.learn.builtin mnist1d --jobs 2
 
 Every search keeps its runs in a store under --folder, so the command goes on where it was interrupted.
 """
 
-import argparse
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import stats
 
 import foretune as ft
-from benchmarks.harness import WORK, load_results, run_cached, table, write_section
+from benchmarks import harness
+from benchmarks.estimates import student
+from benchmarks.search.tuners import peer_study, suggest
 from foretune.learning.builtin import HUMAN, PAPER_HOLDOUT, TEST_METRIC, human, learn_task, tested_runs
 from foretune.learning.race import race
 from foretune.learning.recipes import LEARNED, PLAIN, request_for
@@ -50,20 +50,17 @@ COMPARISONS = {
 
 def tune_with_optuna(task: Task, study: ft.Study, runs: int) -> Request:
     """Default TPE, a trial at a time. On a resume it proposes the same configs, whose runs are stored."""
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     real = RealRuns(study, task.train)
 
-    def objective(trial: optuna.Trial) -> float:
-        config = {name: trial.suggest_float(name, p.low, p.high, log=p.log) for name, p in task.space.items()}
+    def objective(trial) -> float:
+        config = suggest(trial, ft.Space(task.space))
         (made,) = real.get(f"trial {trial.number}", [Request(config)])
         assert np.allclose([made.config[name] for name in config], list(config.values())), (
             "the store holds another search"
         )
         return made.value if made.state == "complete" else 0.0  # TPE would learn nothing from a failed trial
 
-    search = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=study.seed))
+    search = peer_study("optuna tpe", study.seed, direction="maximize")
     search.optimize(objective, runs)
     return Request(search.best_params)
 
@@ -93,19 +90,11 @@ def search_and_test(
         key: [trial.curve.last(TEST_METRIC) if trial.state == "complete" else 0.0 for trial in trials]
         for key, trials in results.items()
     }
-    return {
-        "accuracy": accuracy | {"answer": accuracy[picked]},
-        "picked": picked,
-    }
-
-
-def over_searches(values: np.ndarray) -> tuple[float, float]:
-    """Student's 90% interval of the mean of (searches, seeds). A bootstrap of three would be too narrow."""
-    means = values.mean(1)
-    return stats.t.interval(0.9, len(means) - 1, means.mean(), stats.sem(means))
+    return {"accuracy": accuracy | {"answer": accuracy[picked]}, "picked": picked}
 
 
 def summarise(results: dict[tuple[str, int], dict]) -> str:
+    """Scores are (searches, fresh seeds), and intervals are over the searches."""
     scores = {
         row: 100 * np.array([results[arm, seed]["accuracy"][key] for seed in SEEDS])
         for row, (_, arm, key) in ROWS.items()
@@ -115,7 +104,7 @@ def summarise(results: dict[tuple[str, int], dict]) -> str:
         (
             ROWS[row][0],
             f"{cells.mean():.2f}",
-            "{:.2f} to {:.2f}".format(*over_searches(cells)),
+            student(cells.mean(1)).ends(".2f"),
             ", ".join(f"{mean:.2f}" for mean in cells.mean(1)),
         )
         for row, cells in scores.items()
@@ -129,15 +118,15 @@ def summarise(results: dict[tuple[str, int], dict]) -> str:
         (
             title,
             f"{cells.mean():+.1f}",
-            "{:+.1f} to {:+.1f}".format(*over_searches(cells)),
+            student(cells.mean(1)).ends("+.1f"),
             f"{cells.mean(1).min():+.1f}",
         )
         for title, cells in gains.items()
     ]
     picks = [result["picked"] == LEARNED for (arm, _), result in results.items() if arm == "simple"]
     parts = [
-        table(["Method", "Test accuracy, %", "90% interval", "Each search"], methods),
-        table(["Paired comparison", "Relative gain, %", "90% interval", "Worst search"], comparisons),
+        harness.table(["Method", "Test accuracy, %", "90% interval", "Each search"], methods),
+        harness.table(["Paired comparison", "Relative gain, %", "90% interval", "Worst search"], comparisons),
         f"The default recipe picked its policy in {sum(picks)} of {len(picks)} searches." if picks else "",
     ]
     return "\n\n".join(filter(None, parts))
@@ -149,24 +138,24 @@ def size_of(name: str, arm: str) -> tuple[int, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("task", choices=SIZES)
     parser.add_argument("--jobs", type=int, default=1, help="searches at once")
     parser.add_argument("--workers", type=int, default=1, help="processes for the real runs of each search")
     parser.add_argument("--arms", nargs="*", choices=ARMS, default=ARMS, help="none: only write the table")
-    parser.add_argument("--folder", type=Path, default=WORK / "learn")
-    arguments = parser.parse_args()
-    name, cache = arguments.task, arguments.folder / f"{arguments.task}.jsonl"
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    search = partial(search_and_test, folder=arguments.folder, workers=arguments.workers)
-    cases = [(name, arm, seed, *size_of(name, arm)) for arm in arguments.arms for seed in SEEDS]
-    run_cached(search, cases, cache, arguments.jobs)
+    parser.add_argument("--folder", type=Path, default=harness.WORK / "learn")
+    options = parser.parse_args()
+    name, cache = options.task, options.folder / f"{options.task}.jsonl"
+    options.folder.mkdir(parents=True, exist_ok=True)
+    search = partial(search_and_test, folder=options.folder, workers=options.workers)
+    cases = [(name, arm, seed, *size_of(name, arm)) for arm in options.arms for seed in SEEDS]
+    harness.run_cached(search, cases, cache, options.jobs)
     results = {
         case[1:3]: result
-        for case, result in load_results(cache).items()
+        for case, result in harness.load_results(cache).items()
         if case[3:] == size_of(name, case[1])
     }
-    write_section(f"learn-{name}", summarise(results))
+    harness.write_section(f"learn-{name}", summarise(results))
 
 
 if __name__ == "__main__":

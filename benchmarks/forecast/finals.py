@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import harness
-from benchmarks.accuracy import baselines
-from benchmarks.accuracy.cases import SHARES, Case
+from benchmarks.estimates import from_resamples
+from benchmarks.forecast import baselines
+from benchmarks.forecast.cases import SHARES, Case
 from foretune.plots.style import literal, new_figure
 from foretune.records.curve import Floats
 from foretune.records.protocols import Forecaster
@@ -103,20 +104,12 @@ def targets(results: Mapping[str, Errors]) -> list[tuple[str, str, str, bool]]:
         )
         for _ in range(RESAMPLES)
     ]
-    mean, (low, high) = (
-        geometric_mean([errors.ratios() for errors in each]),
-        np.quantile(resampled, [0.05, 0.95]),
-    )
+    mean = from_resamples(geometric_mean([errors.ratios() for errors in each]), resampled)
     worst, worst_name = max((errors.ratios().max(), name) for name, errors in results.items())
     covered = np.concatenate([errors.covered for errors in each]).mean()
     least, least_name = min((errors.covered.mean(), name) for name, errors in results.items())
     return [
-        (
-            "Ratio to the best baseline, geometric mean",
-            "0.5 or less",
-            f"{mean:.2f} ({low:.2f} to {high:.2f})",
-            mean <= 0.5,
-        ),
+        ("Ratio to the best baseline, geometric mean", "0.5 or less", f"{mean:.2f}", mean.centre <= 0.5),
         ("Worst ratio", "1 or less", f"{worst:.2f} ({worst_name})", worst <= 1),
         ("Coverage of 90% intervals", "85% to 95%", f"{covered:.1%}", 0.85 <= covered <= 0.95),
         ("Lowest coverage", "80% or more", f"{least:.0%} ({least_name})", least >= 0.8),
@@ -136,10 +129,8 @@ def plot_worst(
         order = np.argsort(-np.abs(results[name].ours[:, 0, 0]))
         for axes, index in zip(row, [*order[:4], *order[len(order) // 2 :]], strict=False):
             case = cases[index]
-            future, (steps, values) = (
-                case.forecast(SHARES[0] * case.end, forecaster),
-                case.curve.series(case.metric),
-            )
+            future = case.forecast(SHARES[0] * case.end, forecaster)
+            steps, values = case.curve.series(case.metric)
             median, low, high = future.path()
             axes.plot(
                 steps[len(steps) // 12 :], values[len(steps) // 12 :], "k", future.steps, median, linewidth=1

@@ -1,6 +1,6 @@
 """What a study costs besides its sampler, beside Optuna and Rustuna: import, memory, writing and loading.
 
-python -m benchmarks.studies
+python -m benchmarks.store
 """
 
 import gc
@@ -8,14 +8,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import optuna
 import rustuna
+import sqlalchemy
 
 import foretune as ft
 from benchmarks import harness
+from benchmarks.clocks import Work, wall_seconds
 from benchmarks.services import postgresql
 
 NAMES = [f"x{index}" for index in range(10)]
@@ -30,11 +31,9 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
-def seconds(action) -> float:
+def seconds(work: Work) -> float:
     gc.collect()
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+    return wall_seconds(work)
 
 
 def start_up(code: str) -> float:
@@ -105,10 +104,7 @@ def load_times() -> tuple[float, float]:
 
 
 def fill_optuna(path: Path) -> None:
-    import sqlalchemy
-
     draft = path.with_suffix(".part")
-    draft.parent.mkdir(exist_ok=True)
     draft.unlink(missing_ok=True)
     storage = optuna.storages.RDBStorage(f"sqlite:///{draft}")
     storage.engine.dispose()
@@ -120,6 +116,7 @@ def fill_optuna(path: Path) -> None:
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     harness.WORK.mkdir(exist_ok=True)
     rows = []

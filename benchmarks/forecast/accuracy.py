@@ -1,6 +1,6 @@
 """How well the pre-trained forecaster predicts real runs that it has not seen.
 
-python -m benchmarks.forecast_accuracy --split test --data CURVES_FOLDER --logs LOGS_FOLDER
+python -m benchmarks.forecast.accuracy --split test --data CURVES_FOLDER --logs LOGS_FOLDER
 
 Choose models with `--split dev`, which only prints. `--split test` writes docs/benchmarks.md.
 """
@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from benchmarks import harness
-from benchmarks.accuracy import baselines, cases, finals, what_if
-from benchmarks.accuracy.cases import Case
+from benchmarks.estimates import bootstrap
+from benchmarks.forecast import cases, finals, what_if
+from benchmarks.forecast.cases import Case
 from foretune.forecasting.pretrained.model import PretrainedForecaster
 from foretune.records.protocols import Forecaster
 from pretraining import corpus, public
@@ -37,24 +38,17 @@ def what_if_targets(
     records: dict[str, list[Record]], forecaster: Forecaster | None, most: int
 ) -> list[tuple[str, str, str, bool]]:
     predicted, real = what_if.decay_gains(records["llama"], forecaster).T
-    error, low, high = harness.interval(np.abs(predicted / real - 1), np.median)
-    figure = f"{error:.0%} ({low:.0%} to {high:.0%}); predicted / real {np.median(predicted / real):.2f}"
-    rows = [
-        (
-            f"Median error of the gain from a decay, {len(real)} Llama branches",
-            "20% or less",
-            figure,
-            error <= 0.2,
-        )
-    ]
+    error = bootstrap(np.abs(predicted / real - 1), np.median)
+    figure = f"{error:.0%}; predicted / real {np.median(predicted / real):.2f}"
+    subject = f"Median error of the gain from a decay, {len(real)} Llama branches"
+    rows = [(subject, "20% or less", figure, error.centre <= 0.2)]
 
     if choices := what_if.best_branches(records["zoo"], forecaster, 2 * most):
-        right, low, high = harness.interval([choice.real == choice.predicted for choice in choices])
+        right = bootstrap([choice.real == choice.predicted for choice in choices])
         usual, wins = Counter(choice.real for choice in choices).most_common(1)[0]
-        figure = f'{right:.0%} ({low:.0%} to {high:.0%}); always "{usual}" scores {wins / len(choices):.0%}'
-        rows.append(
-            (f"Best of four branches named, {len(choices)} zoo groups", "80% or more", figure, right >= 0.8)
-        )
+        figure = f'{right:.0%}; always "{usual}" scores {wins / len(choices):.0%}'
+        subject = f"Best of four branches named, {len(choices)} zoo groups"
+        rows.append((subject, "80% or more", figure, right.centre >= 0.8))
 
     source = "multipowerlaw" if records["multipowerlaw"] else "llama"
     errors = what_if.errors_with_context(records[source], forecaster)
@@ -65,7 +59,7 @@ def what_if_targets(
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("--split", choices=["dev", "test"], required=True)
     parser.add_argument("--data", type=Path, required=True, help="holds a folder for each public collection")
     parser.add_argument("--logs", type=Path, help="holds FORMAT/NUMBER/ with a log in each; test only")
@@ -73,7 +67,6 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--forecaster", type=Path, help="a saved forecaster, instead of the shipped one")
     parser.add_argument("--runs", type=int, default=100, help="of each collection, at most")
     parser.add_argument("--plot", type=Path, help="a picture of the worst cases; dev only")
-    parser.add_argument("--baselines-only", action="store_true", help="fill their cache, and print them")
     options = parser.parse_args()
     if options.split == "test" and (options.plot or not options.logs):
         parser.error("--split test needs --logs, and takes no --plot: its curves must not guide the model")
@@ -92,18 +85,6 @@ def main() -> None:
         print(f"{zoo} holds no runs, so the zoo is left out: write it with python -m pretraining.zoo")
     collections = gather(records, options.logs if testing else None, options.runs)
     theirs = {name: finals.baseline_errors(found, CACHE) for name, found in collections.items()}
-    if options.baselines_only:
-        rows = [
-            [
-                name,
-                len(collections[name]),
-                *(finals.percents(finals.median_error(each)) for each in errors.values()),
-            ]
-            for name, errors in theirs.items()
-        ]
-        print(harness.table([finals.HEADING, "Runs", *baselines.NAMES], rows))
-        return
-
     forecaster = PretrainedForecaster.load(options.forecaster) if options.forecaster else None
     results = {
         name: finals.Errors(finals.our_errors(found, forecaster), theirs[name])

@@ -2,12 +2,9 @@
 
 python -m benchmarks.steering
 python -m benchmarks.steering --split dev
-python -m benchmarks.steering --overhead
 """
 
-import argparse
 import hashlib
-import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,8 +14,9 @@ import torch
 
 import foretune as ft
 from benchmarks import harness
+from benchmarks.estimates import bootstrap_of_means
 from benchmarks.live import tasks
-from benchmarks.steering_peers import CACHE, best_rate, final_loss
+from benchmarks.steering.peers import CACHE, best_rate, final_loss
 from foretune.control import pilot
 from foretune.records.protocols import Setup
 
@@ -127,23 +125,10 @@ def measure(names: list[str], methods: list[str], seeds: int) -> Results:
         else:  # Prodigy takes no rate
             cases = [(name, method, 1.0 if method == "prodigy" else rate, seed) for name, rate, seed in runs]
             found[method] = cached(final_loss, cases)
-    caps = np.array([_untrained(name) for name in names])[:, None, None]
+    caps = np.array([tasks.TASKS[name].untrained_loss(tasks.TESTING) for name in names])[:, None, None]
     raw = {method: np.reshape(losses, (len(names), len(STARTS), seeds)) for method, losses in found.items()}
     capped = {method: np.fmin(losses, caps) for method, losses in raw.items()}
     return Results(names, rates, capped, {method: losses > 0.95 * caps for method, losses in capped.items()})
-
-
-def _untrained(name: str) -> float:
-    task = tasks.TASKS[name]
-    return task.loss(task.build(task.usual | {"lr": 1.0}, 0)[0], tasks.TESTING)
-
-
-def _with_interval(statistic, *seeds: np.ndarray, style: str) -> str:
-    """A statistic of means over seeds, with a 90% interval from resampling the seeds in pairs."""
-    count = len(seeds[0])
-    draws = np.random.default_rng(0).integers(count, size=(4000, count))
-    low, high = np.quantile(statistic(*(each[draws].mean(1) for each in seeds)), [0.05, 0.95])
-    return f"{statistic(*(each.mean() for each in seeds)):{style}} ({low:{style}} to {high:{style}})"
 
 
 def targets(results: Results) -> str:
@@ -153,17 +138,11 @@ def targets(results: Results) -> str:
     rows = []
     for index, name in enumerate(results.names):
         plain, own = results.losses["linear"][index], results.losses["pilot"][index]
-        low, high = (_with_interval(closed, plain[at], plain[1], own[at], style=".0%") for at in (0, 2))
-        kept = _with_interval(lambda best, own: own / best - 1, plain[1], own[1], style="+.1%")
+        low, high = (bootstrap_of_means(closed, plain[at], plain[1], own[at]) for at in (0, 2))
+        kept = bootstrap_of_means(lambda best, own: own / best - 1, plain[1], own[1])
+        losses = " / ".join(f"{loss:.4g}" for loss in plain.mean(1))
         rows.append(
-            [
-                name,
-                f"{results.rates[index]:.2g}",
-                " / ".join(f"{loss:.4g}" for loss in plain.mean(1)),
-                low,
-                kept,
-                high,
-            ]
+            [name, f"{results.rates[index]:.2g}", losses, f"{low:.0%}", f"{kept:+.1%}", f"{high:.0%}"]
         )
     header = ["Task", "Best rate", "Linear decay at 0.1x / 1x / 10x"]
     return harness.table([*header, "Gap closed from 0.1x", "Loss from 1x", "Gap closed from 10x"], rows)
@@ -177,7 +156,7 @@ def comparison(results: Results) -> str:
         cells = [f"{np.expm1(part.mean()):+.1%}" for part in (*logs.swapaxes(0, 1), logs)]
         behind = (logs - excess["pilot"]).mean(1)  # (tasks, seeds)
         versus = (
-            _with_interval(np.expm1, behind.mean(0), style="+.1%"),
+            f"{bootstrap_of_means(np.expm1, behind.mean(0)):+.1%}",
             f"{(behind.mean(1) > 0).sum()} of {len(best)}",
         )
         diverged = results.diverged[method]
@@ -189,53 +168,15 @@ def comparison(results: Results) -> str:
     )
 
 
-def overhead(name: str, steps: int) -> list[str]:
-    """A steered and a plain copy take turns, so that both meet the same machine."""
-    task, block = tasks.TASKS[name], 10
-    (inputs, labels), config = task.data()[0], task.usual | {"lr": best_rate(name)}
-    copies = [task.build(config, 0) for _ in range(2)]
-    steer = ft.steer  # imports are no part of a run
-    start = time.process_time()
-    run = steer(copies[1][1], steps=steps)
-    seconds = np.zeros((steps // block, 2))
-    seconds[0, 1] = time.process_time() - start
-    scheduler = task.linear_decay(copies[0][1])
-    scheduler.lr_lambdas = [lambda k: min((k + 1) / (0.05 * steps), (steps - k) / (0.95 * steps))]
-    for index, cells in enumerate(seconds):
-        batches = torch.randint(len(inputs), (block, task.batch))
-        for side in (0, 1) if index % 2 else (1, 0):
-            (model, optimizer), start = copies[side], time.process_time()
-            for rows in batches:
-                optimizer.zero_grad()
-                loss = torch.nn.functional.cross_entropy(
-                    model(inputs[rows]).flatten(0, -2), labels[rows].flatten()
-                )
-                loss.backward()
-                optimizer.step()
-                if not side:
-                    scheduler.step()
-            if side and run.step % (steps // 20) == 0:
-                run.report(train_loss=loss)
-            cells[side] += time.process_time() - start
-    plain, added = seconds[:, 0], seconds[:, 1] - seconds[:, 0]
-    share = "{:.1%} ({:.1%} to {:.1%})".format(*harness.interval(added / plain.mean()))
-    return [name, f"{steps:,}", f"{plain.sum():.1f}", f"{added.sum() * 1e3:.0f}", share]
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("--split", choices=["test", "dev"], default="test")
     parser.add_argument("--seeds", type=int, default=4, help="against linear decay")
     parser.add_argument("--peer-seeds", type=int, default=2, help="against the other methods")
-    parser.add_argument("--overhead", action="store_true", help="time steering; needs a quiet machine")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    if options.overhead:
-        rows = [overhead("digits-mlp-sgd", 24_000), overhead("prose-transformer-adamw", 4000)]
-        header = ["Task", "Updates", "Plain run, s", "Added by `ft.steer`, ms", "Share (90% interval)"]
-        harness.write_section("steering-overhead", f"{harness.table(header, rows)}\n\n{harness.machine()}.")
-    elif options.split == "dev":
+    if options.split == "dev":
         results = measure(list(tasks.DEV), ["pilot", "linear", "losses"], options.peer_seeds)
         harness.write_section("steering-development", comparison(results))
     else:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar, nnls
 
 from benchmarks import harness
-from benchmarks.accuracy.cases import SHARES, Case
+from benchmarks.forecast.cases import SHARES, Case
 from foretune.records.curve import Floats
 
 NAMES = ("Last value", "Power law", "Annealing law", "Chronos-Bolt tiny")
@@ -33,9 +33,8 @@ def forecasts(cases: Sequence[Case], cache_file: Path) -> dict[str, Floats]:
 
 def _fingerprint(case: Case) -> str:
     rates = case.curve.control("lr") if "lr" in case.curve.control_names else ()
-    return hashlib.sha256(np.concatenate([*case.curve.series(case.metric), *rates]).tobytes()).hexdigest()[
-        :20
-    ]
+    numbers = np.concatenate([*case.curve.series(case.metric), *rates])
+    return hashlib.sha256(numbers.tobytes()).hexdigest()[:20]
 
 
 def laws(case: Case, now: float) -> dict[str, list[float]]:
@@ -87,13 +86,13 @@ def chronos(case: Case, now: float) -> list[float]:
     even = np.arange(steps[-1], steps[0] - 1e-9, -(case.end - steps[-1]) / ahead)[::-1]
     series = np.interp(even, steps, values).clip(max=1e15)
     inputs = torch.tensor(np.stack([series, np.log(series)]), dtype=torch.float32)
-    quantiles, _ = _pipeline().predict_quantiles(inputs, prediction_length=ahead, quantile_levels=[0.5])
+    quantiles, _ = chronos_bolt().predict_quantiles(inputs, prediction_length=ahead, quantile_levels=[0.5])
     plain, logarithm = quantiles[:, -1, 0].tolist()
     return [plain if plain > 0 else float(values[-1]), float(np.exp(logarithm))]
 
 
 @cache
-def _pipeline() -> Any:
+def chronos_bolt() -> Any:
     from chronos import BaseChronosPipeline
 
     return BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny", device_map="cpu")

@@ -1,6 +1,9 @@
-"""Times population training against a plain PyTorch loop."""
+"""Times population training against a plain PyTorch loop.
 
-import time
+python -m benchmarks.tasks.speed
+"""
+
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -9,16 +12,12 @@ from torch import nn
 from torch.nn import functional
 
 import foretune as ft
-from benchmarks.harness import interval, machine, table, write_section
+from benchmarks import harness
+from benchmarks.clocks import cpu_seconds
+from benchmarks.estimates import bootstrap
 from foretune.tasks import Task
 
 REPEATS = 7
-
-
-def seconds(function, *arguments) -> float:
-    start = time.process_time()
-    function(*arguments)
-    return time.process_time() - start
 
 
 def plain_loop(task: Task) -> None:
@@ -54,26 +53,22 @@ def population_table() -> str:
 
     plain_loop(task), population(2)  # the first calls load code
     sizes = (1, 8, 32, 128)
-    times = np.array(
-        [
-            [seconds(plain_loop, task), *(seconds(population, size) / size for size in sizes)]
-            for _ in range(REPEATS)
-        ]
-    )
+    calls = [partial(plain_loop, task), *(partial(population, size) for size in sizes)]
+    times = np.array([[cpu_seconds(call) for call in calls] for _ in range(REPEATS)]) / [1, *sizes]
     rows = [["plain loop", f"{1 / times[:, 0].mean():.1f}", "1", "1"]]
     for size, column in zip(sizes, times[:, 1:].T, strict=True):
         ratios = times[:, 0] / column
-        ratio = "{:.1f} ({:.1f} to {:.1f})".format(*interval(ratios))
+        ratio = f"{bootstrap(ratios):.1f}"
         rows.append([f"population of {size}", f"{1 / column.mean():.1f}", ratio, f"{ratios.min():.1f}"])
-    return table(["Training", "Runs a second", "Speed-up (90% interval)", "Worst repeat"], rows)
+    return harness.table(["Training", "Runs a second", "Speed-up (90% interval)", "Worst repeat"], rows)
 
 
 def main() -> None:
+    harness.parser(__doc__).parse_args()
     torch.set_num_threads(1)
-    method = (
-        f"\n\nCPU time on one thread, {REPEATS} paired repeats; {machine()}, PyTorch {torch.__version__}."
-    )
-    write_section("tasks-population", population_table() + method)
+    machine = f"{harness.machine()}, PyTorch {torch.__version__}"
+    method = f"\n\nCPU time on one thread, {REPEATS} paired repeats; {machine}."
+    harness.write_section("tasks-population", population_table() + method)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""`ft.steer` against the schedules that need no tuning, and its overhead."""

@@ -1,0 +1,1 @@
+"""How real the built-in tasks are, and how fast they train."""
