@@ -1,7 +1,5 @@
 """An Optuna study under foretune's sampler and pruner, which is then imported and goes on in foretune."""
 
-import math
-
 import optuna
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
@@ -24,7 +22,6 @@ def losses(lr, width):
 
 def objective(trial):
     lr, width = trial.suggest_float("lr", 1e-4, 1, log=True), trial.suggest_int("width", 8, 64, log=True)
-    loss = math.nan
     for epoch, loss in enumerate(losses(lr, width)):
         trial.report(loss, epoch)
         if trial.should_prune():

@@ -1,1 +1,1 @@
-"""The real data that the shipped forecaster is pre-trained on. This package is not part of the wheel."""
+"""Builds the data and the weights of the shipped forecaster and pilot. It is not part of the wheel."""

@@ -16,6 +16,7 @@ Split = Literal["train", "dev", "test"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 METRICS = ("train_loss", "val_loss", "train_accuracy", "val_accuracy")
 CONTROLS = ("lr", "weight_decay", "momentum", "dropout")
+FOLDER = Path("work/corpus")
 FORMAT = 1
 MANTISSA = 23  # of float32
 
@@ -74,6 +75,12 @@ def save(records: Sequence[Record], path: Path | str, *, bits: int = MANTISSA) -
     with partial.open("wb") as file:
         np.savez_compressed(file, **arrays)
     partial.replace(path)
+
+
+def save_split(records: Sequence[Record], path: Path, bits: int) -> None:
+    """`save`, with a line that tells a command's user what the file holds."""
+    save(records, path, bits=bits)
+    print(f"{path}: {len(records)} runs of {len({run.task for run in records})} tasks", flush=True)
 
 
 def load(path: Path | str) -> list[Record]:

@@ -51,14 +51,17 @@ ALGOPERF_SCORES = ("accuracy", "ssim", "wer")
 FEWEST_POINTS = 8
 MOST_POINTS = 256
 
+
 def split_of(task: str) -> Split:
     return next((split for start, split in HELD_OUT.items() if task.startswith(start)), "train")
+
 
 def load(folder: Path, split: Split, collection: str | None = None, *, thin: bool = True) -> list[Record]:
     """The runs of a split, from one collection or all. With `thin`, a metric keeps about 256 points."""
     names = [collection] if collection else list(COLLECTIONS)
     records = corpus.join(COLLECTIONS[name](Path(folder), split) for name in names)
     return [replace(run, curve=_thinned(run.curve)) for run in records] if thin else records
+
 
 def _thinned(curve: Curve) -> Curve:
     """Every nth validation row and the last row: single measurements, and the mean of each control."""
@@ -75,13 +78,16 @@ def _thinned(curve: Curve) -> Curve:
     metrics = {name: cells[rows] for name, cells in metrics.items()}
     return Curve(steps[rows], metrics, controls, horizon=curve.horizon, name=curve.name)
 
+
 def _curve(name: Any, steps: Floats, metrics: Mapping[str, Any], **controls: Any) -> Curve:
     columns = {key: np.broadcast_to(value, len(steps)) for key, value in controls.items()}
     return Curve(steps, metrics, columns, horizon=float(steps[-1]), name=str(name))
 
+
 def _interval_means(rates: Floats) -> Floats:
     """A curve holds the mean rate since the point before, where these sources log the rate at the point."""
     return np.r_[rates[0], (rates[1:] + rates[:-1]) / 2]
+
 
 def _runs(
     folder: Path, split: Split, task_of: Callable[[dict[str, Any]], str]
@@ -90,6 +96,7 @@ def _runs(
     for run in pl.read_csv(folder / "runs.csv", infer_schema_length=None).iter_rows(named=True):
         if split_of(task := task_of(run)) == split and (run["run"],) in rows:
             yield task, run, rows[run["run"],]
+
 
 def _llama(folder: Path, split: Split) -> list[Record]:
     """The table already repeats a parent's prefix in each of its branches."""
@@ -108,6 +115,7 @@ def _llama(folder: Path, split: Split) -> list[Record]:
         records.append(Record(task, curve, parent, None if parent is None else run["own_first_step"]))
     return records
 
+
 def _multipowerlaw(folder: Path, split: Split) -> list[Record]:
     warmup_steps, peak = 2160, 3e-4
     records = []
@@ -121,6 +129,7 @@ def _multipowerlaw(folder: Path, split: Split) -> list[Record]:
             curve = _curve(path.stem, np.r_[warmup, rows["step"]], {"val_loss": losses}, lr=rates)
             records.append(Record(task, curve))
     return records
+
 
 def _taskset(folder: Path, split: Split) -> list[Record]:
     """TaskSet's `adam8p`: 10,000 updates, a linear times an exponential decay, and l2 |w|^2 in the loss."""
@@ -146,6 +155,7 @@ def _taskset(folder: Path, split: Split) -> list[Record]:
             records.append(Record(task, curve))
     return records
 
+
 def _deepobs(folder: Path, split: Split) -> list[Record]:
     """An empty loss is a diverged one, and becomes NaN."""
     records = []
@@ -162,6 +172,7 @@ def _deepobs(folder: Path, split: Split) -> list[Record]:
         curve = _curve(run["run"], steps, metrics, lr=run["learning_rate"], momentum=momentum)
         records.append(Record(task, curve))
     return records
+
 
 def _algoperf(folder: Path, split: Split) -> list[Record]:
     """The table holds no rate, so most runs have no controls."""
@@ -183,6 +194,7 @@ def _algoperf(folder: Path, split: Split) -> list[Record]:
             records.append(Record(task, _curve(name, steps, metrics, **algoperf_rates.controls(run, steps))))
     return records
 
+
 COLLECTIONS = {
     "llama": _llama,
     "multipowerlaw": _multipowerlaw,
@@ -191,15 +203,15 @@ COLLECTIONS = {
     "algoperf": _algoperf,
 }
 
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Write the trainable public curves as corpora.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="holds a folder for each collection")
-    parser.add_argument("--out", type=Path, default=Path("work/corpus"))
+    parser.add_argument("--out", type=Path, default=corpus.FOLDER)
     options = parser.parse_args()
-    for split in corpus.SPLITS[:2]:
-        records, path = load(options.data, split), options.out / f"public-{split}.npz"
-        corpus.save(records, path, bits=16)
-        print(f"{path}: {len(records)} runs of {len({run.task for run in records})} tasks")
+    for split in ("train", "dev"):
+        corpus.save_split(load(options.data, split), options.out / f"public-{split}.npz", bits=16)
+
 
 if __name__ == "__main__":
     main()

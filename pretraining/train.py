@@ -66,8 +66,8 @@ def read(paths: Sequence[Path]) -> list[corpus.Record]:
     return [record for path in paths for record in corpus.load(path)]
 
 
-def options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpora", nargs="*", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--dev", nargs="*", type=Path, default=[], help="corpora whose loss is printed")
@@ -88,28 +88,31 @@ def options() -> argparse.Namespace:
 
 
 def main() -> None:
-    args = options()
-    torch.manual_seed(args.seed)
-    state = args.out / "progress.json"
+    options = parse()
+    torch.manual_seed(options.seed)
+    state = options.out / "progress.json"
     spent = json.loads(state.read_text())["seconds"] if state.exists() else 0.0
-    if spent >= args.seconds:
-        print(f"{args.out} is already trained for {spent:.0f} seconds")
+    if spent >= options.seconds:
+        print(f"{options.out} is already trained for {spent:.0f} seconds")
         return
-    source = args.out / "weights" if spent else args.start
-    network = (PretrainedForecaster.load(source).network if source else Network(Size(*args.size))).to(
-        args.device
-    )
-    dice = Dice.seeded(args.seed + round(spent), args.device)
-    library = library_of(read(args.corpora), args.device)
-    loss = mixed_loss(network, library, dice, args.batch, args.real_share, half=not args.float32)
-    dev = read(args.dev)
+    source = options.out / "weights" if spent else options.start
+    network = PretrainedForecaster.load(source).network if source else Network(Size(*options.size))
+    network.to(options.device)
+    dice = Dice.seeded(options.seed + round(spent), options.device)
+    library = library_of(read(options.corpora), options.device)
+    loss = mixed_loss(network, library, dice, options.batch, options.real_share, half=not options.float32)
+    dev = read(options.dev)
     checks = {
         name: held_out_loss(
-            network, library_of([r for r in dev if r.collection == name], args.device), dice, args.batch, 4
+            network,
+            library_of([r for r in dev if r.collection == name], options.device),
+            dice,
+            options.batch,
+            4,
         )
         for name in sorted({record.collection for record in dev})
     }
-    if args.compile:
+    if options.compile:
         for block in network.transformer.blocks:
             block.compile(dynamic=False)
         for update in range(3):  # every shape is compiled before the clock starts
@@ -117,7 +120,7 @@ def main() -> None:
     began = saved = time.monotonic()
 
     def checkpoint(seconds: float) -> None:
-        PretrainedForecaster(network, args.widening).save(args.out / "weights")
+        PretrainedForecaster(network, options.widening).save(options.out / "weights")
         state.write_text(json.dumps({"seconds": seconds}))
         with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             print(f"{seconds:.0f} s", {name: round(check(), 4) for name, check in checks.items()}, flush=True)
@@ -129,12 +132,12 @@ def main() -> None:
             saved = time.monotonic()
 
     # A resumed run takes up the linear decay where it was left.
-    left = args.seconds - spent
-    training = Training(10**9, seconds=left, rate=args.rate * left / args.seconds, warmup=0.04)
+    left = options.seconds - spent
+    training = Training(10**9, seconds=left, rate=options.rate * left / options.seconds, warmup=0.04)
     losses = train(network, loss, training, progress=progress).losses
-    checkpoint(args.seconds)
+    checkpoint(options.seconds)
     tenths = [round(float(np.nanmean(part)), 3) for part in np.array_split(losses, 10)]
-    print(f"{len(losses)} updates of {args.batch}, {np.isnan(losses).sum()} not finite; losses: {tenths}")
+    print(f"{len(losses)} updates of {options.batch}, {np.isnan(losses).sum()} not finite; losses: {tenths}")
 
 
 if __name__ == "__main__":

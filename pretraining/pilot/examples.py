@@ -64,7 +64,7 @@ def seen(log: Log, reporting: Reporting, tick: int) -> Floats:
     history = History(
         ticks,
         log.shape[: tick + 1],
-        bool(log.traits[4]),
+        log.has_own_shape,
         log.levels[:, : tick + 1],
         log.moments[:, : tick + 1] * (scale**powers)[:, None, None],
         np.where(past & reporting.held_out & (held_out > 0), held_out, np.nan),
@@ -80,8 +80,8 @@ def spent(log: Log, reporting: Reporting) -> Floats:
 
     It is NaN before the first report, and where the level will yet move.
     """
-    ticks = np.array(moments.ticks(int(log.traits[0])))
-    made = np.ceil(ticks * BINS / log.traits[0]).astype(int) - 1  # reports before each tick
+    ticks = np.array(moments.ticks(log.steps))
+    made = np.ceil(ticks * BINS / log.steps).astype(int) - 1  # reports before each tick
     values = np.where(reporting.aim[:, None] == 1, error_rate(log.reports[..., 1]), log.reports[..., 0])
     values = np.nan_to_num(np.log(values), nan=50, posinf=50)
     later = np.stack([np.minimum(values[:, count:].mean(1), values[:, -1]) for count in made], 1)
@@ -130,14 +130,12 @@ def whole_runs(log: Log) -> tuple[Log, Floats]:
     children = np.flatnonzero(log.parents[:, 0] >= 0)
     rows = np.r_[np.arange(len(log.levels)), children]
     levels, measured, reports = log.levels[rows], log.moments[rows], log.reports[rows]
-    ticks, own = moments.ticks(int(log.traits[0])), np.ones(measured.shape[:2], dtype=bool)
+    ticks, own = moments.ticks(log.steps), np.ones(measured.shape[:2], dtype=bool)
     for explorer, child in enumerate(children, len(log.levels)):
         parent, tick = log.parents[child]
-        before = int((np.arange(1, BINS + 1) * log.traits[0] / BINS < ticks[tick]).sum())
-        levels[child, : tick + 1], measured[child, : tick + 1] = (
-            levels[parent, : tick + 1],
-            measured[parent, : tick + 1],
-        )
+        before = int((np.arange(1, BINS + 1) * log.steps / BINS < ticks[tick]).sum())
+        levels[child, : tick + 1] = levels[parent, : tick + 1]
+        measured[child, : tick + 1] = measured[parent, : tick + 1]
         reports[child, :before] = reports[parent, :before]
         own[child, : tick + 1] = own[explorer, tick + 1 :] = False
     return replace(log, levels=levels, moments=measured, reports=reports), own

@@ -53,7 +53,7 @@ def examples_of(log: Log, rng: np.random.Generator | None) -> Examples:
     best = examples.LEVELS[curves.argmin(1), None] - levels
     own &= np.logical_and.accumulate(np.isfinite(features).all(-1), 1)
     # Early decisions count for most, and a steered run is seldom far above its best peak.
-    time = np.array(moments.ticks(int(log.traits[0]))) / log.traits[0]
+    time = np.array(moments.ticks(log.steps)) / log.steps
     weights = own * (1.1 - time) * np.interp(best, [-1.5, -0.7, 1.5, 2.5], [0.1, 1, 1, 0.3])
     columns = [np.where(np.isfinite(features), features, 0), np.array(targets), weights]
     columns.append(np.where(own, examples.spent(log, reporting), np.nan))

@@ -22,9 +22,7 @@ class Log:
     """A task's runs. A level is the peak rate in decades from the task's guess."""
 
     name: str
-    traits: (
-        Floats  # steps, whether the optimiser is adaptive, momentum, decay at level 0, whether shape is own
-    )
+    traits: Floats  # steps, `Recipe.is_adaptive`, momentum, decay at level 0, and `has_own_shape`
     sizes: Floats  # (matrices,) of those sampled
     weights: Floats  # () in all matrices
     shape: Floats  # (ticks,) the mean over the window before each
@@ -33,6 +31,15 @@ class Log:
     reports: Floats  # (members, REPORTS, METRICS)
     finals: Floats  # (members, METRICS), on more validation examples
     parents: NDArray[np.int64]  # (members, 2): the member that it became a copy of and the tick, or -1
+
+    @property
+    def steps(self) -> int:
+        return int(self.traits[0])
+
+    @property
+    def has_own_shape(self) -> bool:
+        """Whether the rate follows another shape than foretune's linear decay."""
+        return bool(self.traits[4])
 
     def save(self, path: Path) -> None:
         partial = path.with_suffix(".partial")
@@ -52,9 +59,9 @@ Driver = Callable[[Log, int], None]
 """After a tick, sets the next column of `levels`, and any `parents` that members go on from."""
 
 
-def fly(task: Task, first_levels: Floats, drive: Driver, seed: int = 0) -> Log:
+def fly(task: Task, first_levels: Floats, drive: Driver) -> Log:
     recipe, members, shape = task.recipe, len(first_levels), task.shape
-    population, ticks = task.population(members, seed), moments.ticks(recipe.steps)
+    population, ticks = task.population(members), moments.ticks(recipe.steps)
     coordinates, log = _coordinates(task), _empty_log(task, members)
     log.levels[:, 0] = first_levels
 
@@ -115,11 +122,12 @@ def _coordinates(task: Task) -> Tensor:
 def _empty_log(task: Task, members: int) -> Log:
     recipe, controls = task.recipe, task.controls
     ticks, matrices = len(moments.ticks(recipe.steps)), _sampled_matrices(task)
-    adaptive = recipe.optimizer.startswith(("adam", "rms"))
     decay = controls["lr"] * controls["weight_decay"] * (recipe.optimizer not in ("adam", "rmsprop"))
     return Log(
         f"{recipe.task}-{recipe.goal}{'-tuning' * bool(recipe.prelude)}",
-        np.array([recipe.steps, adaptive, controls["momentum"], decay, task.shape_name != "linear"]),
+        np.array(
+            [recipe.steps, recipe.is_adaptive, controls["momentum"], decay, task.shape_name != "linear"]
+        ),
         np.array([rows * used for _, rows, _, used in matrices], dtype=np.float64),
         np.array(sum(rows * used for _, rows, _, used in task.layout.matrices), dtype=np.float64),
         np.zeros(ticks),

@@ -45,9 +45,9 @@ class Task:
         plan = _SHAPES[self.shape_name].plan(Curve(), Setup({"lr": 1.0}, self.recipe.steps))
         return plan(np.arange(self.recipe.steps, dtype=np.float64))["lr"]
 
-    def population(self, members: int, seed: int = 0) -> Population:
+    def population(self, members: int) -> Population:
         """Members with the same weights and the same batches, so that only their rates set them apart."""
-        torch.manual_seed(self.recipe.number + 10**6 * seed)
+        torch.manual_seed(self.recipe.number)
         alone = self._population(1)
         alone.initialise()
         if self.recipe.prelude:
@@ -89,7 +89,7 @@ def draw(number: int, sources: Path) -> Task:
     layout = feed.measure(recipe, inputs, targets)
     recipe = _sized(rng, recipe, layout, long_share=0.45 if later else 0.25)
     controls = _controls(rng, recipe)
-    if later and recipe.optimizer in ("sgd", "momentum", "nesterov"):
+    if later and not recipe.is_adaptive:
         controls["lr"] *= 1.5
     if recipe.goal in ("classify", "regress") and rng.random() < 0.4:  # data that nobody standardised
         scale, shift = one_of(rng, (0.3, 0.3), (0.3, 0.15), (0.25, 0.5), (1, 1), (3, 0))
@@ -97,7 +97,7 @@ def draw(number: int, sources: Path) -> Task:
     if recipe.goal == "regress" and rng.random() < 0.3:
         scale = log_uniform(rng, 0.2, 10)
         targets = (targets + one_of(rng, 0, 2)) * scale
-        controls["lr"] /= 1 if recipe.optimizer.startswith(("adam", "rms")) else max(scale, 1)
+        controls["lr"] /= 1 if recipe.is_adaptive else max(scale, 1)
     shape = pick(rng, dict(zip(_SHAPES, (85, 5, 4, 3, 3), strict=True)))
     return Task(recipe, layout, inputs, targets, controls, shape, new_head=rng.random() < 0.7)
 
@@ -141,10 +141,8 @@ def _varied(rng: np.random.Generator, recipe: Recipe) -> Recipe:
 
 
 def _sized(rng: np.random.Generator, recipe: Recipe, layout: Layout, long_share: float) -> Recipe:
-    weights = sum(size for size, _, _ in layout.weights)
-
     def affordable(batch: int) -> float:
-        return _WORK / (1.25 * batch * layout.work + 1.5 * weights)
+        return _WORK / layout.update_work(batch)
 
     batch, long = recipe.batch, rng.random() < long_share
     steps = rng.uniform(1500, 5000) if long else log_uniform(rng, 160, 1500)

@@ -45,11 +45,7 @@ def gather(folder: Path, out: Path) -> None:
     tasks = [records for path in sorted(folder.glob("*.npz")) if (records := corpus.load(path))]
     for split in corpus.SPLITS:
         chosen = [records for records in tasks if recipes.split_of(records[0].task) == split]
-        corpus.save(records := corpus.join(chosen), out / f"zoo-{split}.npz", bits=workers.BITS)
-        print(
-            f"{out / f'zoo-{split}.npz'}: {len(records)} runs of {len({run.task for run in records})} tasks",
-            flush=True,
-        )
+        corpus.save_split(corpus.join(chosen), out / f"zoo-{split}.npz", workers.BITS)
 
 
 def main() -> None:
@@ -61,7 +57,7 @@ def main() -> None:
     parser.add_argument("--effort", type=float, default=1, help="scales the compute that a task may take")
     parser.add_argument("--sources", type=Path, default=sources.DEFAULT_PATH)
     parser.add_argument("--tasks", type=Path, default=Path("work/zoo"), help="gets a file for each task")
-    parser.add_argument("--out", type=Path, default=Path("work/corpus"))
+    parser.add_argument("--out", type=Path, default=corpus.FOLDER)
     options = parser.parse_args()
     if options.seconds:
         if not options.sources.exists():

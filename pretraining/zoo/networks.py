@@ -17,11 +17,17 @@ class Layout:
     """What one forward pass asked for, in order."""
 
     weights: list[tuple[int, float, float]] = field(default_factory=list)  # size, initial mean and spread
-    matrices: list[tuple[int, int, int, int]] = field(
-        default_factory=list
-    )  # offset, rows, columns, those used
+    # The offset of each, its rows, its columns, and the columns that are used.
+    matrices: list[tuple[int, int, int, int]] = field(default_factory=list)
     statistics: list[int] = field(default_factory=list)  # channels of each batch normalisation
     work: float = 0  # for one example, in activations written; a guide to the time that a pass takes
+
+    @property
+    def size(self) -> int:
+        return sum(size for size, _, _ in self.weights)
+
+    def update_work(self, batch: int) -> float:
+        return 1.25 * batch * self.work + 1.5 * self.size
 
 
 class Layers:
@@ -48,7 +54,7 @@ class Layers:
     def weight(self, *shape: int, mean: float = 0, spread: float = 0, used: int = 0) -> Tensor:
         if self._weights is None:
             if spread:
-                offset, columns = sum(size for size, _, _ in self.layout.weights), shape[-1]
+                offset, columns = self.layout.size, shape[-1]
                 self.layout.matrices.append((offset, math.prod(shape[:-1]), columns, used or columns))
             self.layout.weights.append((math.prod(shape), mean, spread))
             return torch.zeros(1, *shape)
@@ -71,12 +77,10 @@ class Layers:
         return self.linear(windows.movedim(4, -1).flatten(4), outputs)
 
     def embedding(self, symbols: Tensor, width: int) -> Tensor:
-        table = self.weight(
-            self.recipe.classes, width, spread=self.recipe.embedding_spread * self.recipe.gain
-        )
-        return table.gather(1, symbols.flatten(1)[..., None].expand(-1, -1, width)).view(
-            *symbols.shape, width
-        )
+        recipe = self.recipe
+        table = self.weight(recipe.classes, width, spread=recipe.embedding_spread * recipe.gain)
+        rows = symbols.flatten(1)[..., None].expand(-1, -1, width)
+        return table.gather(1, rows).view(*symbols.shape, width)
 
     def norm(self, x: Tensor) -> Tensor:
         if self.recipe.norm == "none":

@@ -50,7 +50,7 @@ def draw_members(recipe: Recipe) -> list[Member]:
 def usual_controls(recipe: Recipe) -> dict[str, float]:
     """What somebody would try first."""
     momentum = {"sgd": 0, "rmsprop": 0}.get(recipe.optimizer, 0.9)
-    if recipe.optimizer in ("sgd", "momentum", "nesterov"):
+    if not recipe.is_adaptive:
         rate = (0.25 if recipe.norm == "none" else 0.6) * (1 - momentum)
     else:
         rate = 3e-3 if recipe.norm == "none" else 5e-3

@@ -19,7 +19,7 @@ class Population:
     def __init__(self, recipe: Recipe, layout: Layout, feed: Feed) -> None:
         self.recipe, self.layout, self.feed = recipe, layout, feed
         members, device = recipe.population, feed.inputs.device
-        self.weights = torch.zeros(members, sum(size for size, _, _ in layout.weights), device=device)
+        self.weights = torch.zeros(members, layout.size, device=device)
         self.first, self.second, self.average = (torch.zeros_like(self.weights) for _ in range(3))
         # The running mean and variance of each batch normalisation, in turn.
         self.statistics = [
@@ -95,16 +95,15 @@ class Population:
             weights.addcmul_(weights, decay, value=-1)
         else:
             gradient.addcmul_(weights, decay)
-        if recipe.optimizer in ("sgd", "momentum", "nesterov"):
+        if not recipe.is_adaptive:
             direction = torch.addcmul(gradient, first, momentum, out=first)
             if recipe.optimizer == "nesterov":
                 direction = gradient.addcmul_(first, momentum)
         else:
             second.mul_(recipe.beta2).addcmul_(gradient, gradient, value=1 - recipe.beta2)
             adam = recipe.optimizer != "rmsprop"
-            direction = (first.lerp_(gradient, 1 - momentum) if adam else gradient) / second.sqrt().add_(
-                epsilon
-            )
+            smoothed = first.lerp_(gradient, 1 - momentum) if adam else gradient
+            direction = smoothed / second.sqrt().add_(epsilon)
         weights.addcmul_(direction, rate, value=-1)
         if recipe.averaging:
             self.average.lerp_(weights, min(1 / (recipe.averaging * recipe.steps), 1))

@@ -67,6 +67,10 @@ class Recipe:
         return self.reports * self.interval
 
     @property
+    def is_adaptive(self) -> bool:
+        return self.optimizer in ("rmsprop", "adam", "adamw")
+
+    @property
     def is_bold(self) -> bool:
         """Tasks of an odd thousand try higher rates, where noise and divergence matter, and branch more."""
         return self.number // 1000 % 2 == 1

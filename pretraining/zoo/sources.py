@@ -117,7 +117,7 @@ def _standard(values: NDArray[Any], axis: int | None = None) -> NDArray[np.float
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Shrink the zoo's data sets into one file.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="holds cifar10/, lm1b/ and en_de/")
     parser.add_argument("--fashion", type=Path, required=True, help="holds Fashion-MNIST's idx files")
     parser.add_argument("--out", type=Path, default=DEFAULT_PATH)

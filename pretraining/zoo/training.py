@@ -26,10 +26,9 @@ FEWEST_REPORTS = 24  # of a task that runs out of time, for it to be kept
 def sized(recipe: Recipe, layout: Layout, effort: float = 1) -> Recipe:
     """As many members as the budget allows; if that is too few, smaller batches and then fewer steps."""
     budget, fewest, most = BUDGETS[recipe.size]
-    weights = sum(size for size, _, _ in layout.weights)
 
     def affordable(recipe: Recipe) -> float:
-        work = (1.25 * recipe.batch * layout.work + 1.5 * weights) * recipe.interval
+        work = layout.update_work(recipe.batch) * recipe.interval
         return effort * budget / (work * (recipe.reports + recipe.prelude))
 
     while affordable(recipe) < fewest and recipe.batch > (8 if recipe.goal == "next token" else 32):
@@ -154,12 +153,6 @@ def _records(
         if parent is None:
             records.append(Record(recipe.task, curve))
         else:  # a group stands together, with its trunk first
-            records.append(
-                Record(
-                    recipe.task,
-                    curve,
-                    len(records) - (index - parent),
-                    member.branch_report * recipe.interval,
-                )
-            )
+            trunk = len(records) - (index - parent)
+            records.append(Record(recipe.task, curve, trunk, member.branch_report * recipe.interval))
     return records
