@@ -18,6 +18,11 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def require():
     """Takes what a machine lacks for a test, or None. It skips the test, except in CI, where that fails."""
