@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 from torch.optim import Optimizer
 
-from foretune.control.binding import checked_optimizer, loaded_passenger, unbind
-from foretune.control.bound_rate import nominal_rate
-from foretune.control.bound_values import Target
+from foretune.control.binding import Target, checked_optimizer, loaded_passenger, nominal_rate, unbind
 from foretune.control.frame import OwnShape
-from foretune.control.pilot.course import Adjustment
 from foretune.control.pilot.flight import Flight
+from foretune.control.pilot.navigator import Adjustment
 from foretune.control.pilot.schedule import Pilot
 from foretune.errors import UsageError
 from foretune.messages import log

@@ -631,14 +631,14 @@ def test_every_dropout_is_reached_before_the_forward_pass():
 )
 def test_a_live_parameter_bound_to_nothing_is_an_error(name, model, message):
     with pytest.raises(UsageError, match=f"{name}.*bound to nothing.*{message}"):
-        Binding(sgd(0.1), model, [name])
+        Binding(sgd(0.1), model, {name: 0.1})
 
 
 def test_other_mistakes_are_named():
     with pytest.raises(UsageError, match="Optimizer first"):
-        Binding(nn.Linear(1, 1), None, ["lr"])
+        Binding(nn.Linear(1, 1), None, {"lr": 0.1})
     with pytest.raises(UsageError, match="another optimiser"):
-        Binding(sgd(0.1), None, ["lr"], shapes.StepLR(sgd(0.1), 1))
+        Binding(sgd(0.1), None, {"lr": 0.1}, shapes.StepLR(sgd(0.1), 1))
     with pytest.raises(UsageError, match="between 0 and 1"):
         bound(sgd(0.1), model=nn.Dropout(), dropout=1.08)
     with pytest.raises(UsageError, match="below 1"):

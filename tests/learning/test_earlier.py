@@ -172,7 +172,7 @@ def test_the_shipped_policy_finds_the_rate_in_the_first_run_and_keeps_to_its_ran
 def test_a_narrow_range_does_not_widen_the_pilots_bounds_for_a_large_model():
     def train(run):
         run.bind(torch.optim.SGD([torch.empty(2001, 1000, requires_grad=True)], run.config["lr"]))
-        ceilings.append(10**run.schedule._course.heading.ceiling)
+        ceilings.append(10**run.schedule._navigator.heading.ceiling)
         raise KeyboardInterrupt
 
     ceilings = []

@@ -5,7 +5,7 @@ import pytest
 
 import foretune as ft
 from foretune.control.frame import Frame
-from foretune.learning.chart import Chart
+from foretune.learning.cube import Cube
 from foretune.learning.designs import Design, design_of
 from foretune.learning.planning import planned
 from foretune.learning.surface import Outcome, Surface, final_loss
@@ -45,8 +45,8 @@ def test_a_design_is_read_back_from_its_run(design):
     assert (found.warmup, found.bend) == (design.warmup, design.bend)
     assert found.config == pytest.approx(design.config, rel=0.1)
     assert found.ramps == pytest.approx(design.ramps, abs=0.05)
-    chart = Chart(SPACE, Design({}))
-    assert chart.point(chart.design(chart.point(design))) == pytest.approx(chart.point(design))
+    cube = Cube(SPACE, Design({}))
+    assert cube.point(cube.design(cube.point(design))) == pytest.approx(cube.point(design))
 
 
 def test_a_run_outside_the_space_is_no_design():
@@ -74,7 +74,7 @@ def test_the_answer_is_the_bottom_of_a_noisy_ridge_and_not_a_lucky_run_or_seed()
         for n, config in enumerate(configs)
     ]
     lucky = Outcome(Design(CONFIG | {"lr": 0.025}), min(one.loss for one in outcomes) - 0.01, 0)
-    surface = Surface(Chart(SPACE, Design({})).variants(Design({})), [*outcomes, lucky], generator)
+    surface = Surface(Cube(SPACE, Design({})).variants(Design({})), [*outcomes, lucky], generator)
     best = surface.best(np.arange(7) < 3, Design(CONFIG), generator)
     assert loss(best.config) < 1.025 < loss(lucky.design.config)
 

@@ -10,6 +10,7 @@ from foretune import schedules
 from foretune.errors import OutOfRangeError, UsageError
 from foretune.messages import log
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import midpoints
 from foretune.records.protocols import Plan, Schedule, Setup
 
 _GRID = 4096  # the most updates at which a plan is evaluated to find its mean or its last rate
@@ -73,8 +74,7 @@ class Course:
         return planned
 
     def means(self, run: Follower, start: float, end: float) -> dict[str, float]:
-        count = min(math.ceil(end - start), _GRID)
-        updates = np.floor(start + (np.arange(count) + 0.5) * (end - start) / count)
+        updates = np.floor(midpoints(start, end, min(math.ceil(end - start), _GRID)))
         return {name: float(values.mean()) for name, values in self.controls(run, updates, False).items()}
 
     def fall_back(self, run: Follower, error: Exception, refuse: bool) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from foretune.control.actions import limits_of
 from foretune.errors import UsageError
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import midpoints
 from foretune.records.protocols import Plan, Setup
 from foretune.records.trial import Objective
 from foretune.schedules import WSD, Constant, Linear
@@ -89,8 +90,7 @@ class Frame:
 
     def mean_shape(self, ends: Floats) -> Floats:
         """The mean of the rate's shape up to each of `ends`, from the one before."""
-        starts = np.append(0, ends[:-1])
-        updates = np.floor(starts[:, None] + (ends - starts)[:, None] * (np.arange(1024) + 0.5) / 1024)
+        updates = np.floor(midpoints(np.append(0, ends[:-1]), ends, 1024))
         return self.rate_shape(updates.ravel(), self.steps).reshape(len(ends), -1).mean(1)
 
     @cached_property

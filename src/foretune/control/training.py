@@ -91,7 +91,7 @@ class Trainer:
             actions=torch.from_numpy(played.actions),
             rewards=torch.from_numpy(rewards).float(),
         )
-        with threads_for(self._network.encoder.shape.width):
+        with threads_for(self._network.encoder.width):
             return ppo.improve(self._network, self._optimizer, episodes, self._settings)
 
     def practise(
@@ -111,7 +111,7 @@ class Trainer:
         """
         log = []
         for batch, luck in enumerate(np.random.default_rng(seed).integers(2**31, size=batches).tolist()):
-            with threads_for(self._network.encoder.shape.width):
+            with threads_for(self._network.encoder.width):
                 played = simulate(self._playing, forecaster, runs, luck, twins=True)
             own = rewards(played.observed)
             log.append(self.update(played, own - np.roll(own, runs // 2, axis=0)))

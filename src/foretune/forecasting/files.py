@@ -99,9 +99,7 @@ def load(folder: Folder, *, kind: str, version: int) -> tuple[dict[str, Tensor],
 def restore(folder: Folder, build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Module:
     """The module that `build` makes from a loaded description, holding the loaded tensors."""
     try:
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # loading must not shift the random numbers of the caller's run
+        with torch.random.fork_rng(devices=[]):  # the caller's run keeps its random numbers
             module = build()
         module.load_state_dict(tensors)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -20,7 +20,6 @@ class Training:
     rate: float = 3e-3
     weight_decay: float = 0.05  # of matrices only
     warmup: float = 0.05  # share of the updates
-    clip: float = 1.0
     checks: int = 20  # how many times the held-out loss is measured
     patience: int | None = None  # checks without a new best before training ends
     seconds: float | None = None  # the schedule is squeezed into this time if the updates would take longer
@@ -86,7 +85,7 @@ def train(
         with torch.enable_grad():
             value = loss(done)
             value.backward()
-        if nn.utils.clip_grad_norm_(parameters, training.clip, foreach=True).isfinite():
+        if nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True).isfinite():
             optimizer.step()  # one bad batch must not poison the weights
         history.losses.append(value.item())
     if best is None:

@@ -35,7 +35,7 @@ class Cache:
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, expansion: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, expansion: int) -> None:
         super().__init__()
         self.heads = heads
         self.attention_norm = nn.LayerNorm(width)
@@ -47,7 +47,6 @@ class Block(nn.Module):
             nn.GELU(),
             Linear(expansion * width, width),
         )
-        self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, memory: Tensor | None, start: int, mask: Tensor | None, skip: int) -> Tensor:
         batch, length, _ = x.shape
@@ -60,17 +59,17 @@ class Block(nn.Module):
         attended = functional.scaled_dot_product_attention(
             query, key, value, attn_mask=mask, is_causal=mask is None and length > 1
         )
-        x = x[:, skip:] + self.dropout(self.attention_out(attended.transpose(1, 2)[:, skip:].flatten(2)))
-        return x + self.dropout(self.feed_forward(x))
+        x = x[:, skip:] + self.attention_out(attended.transpose(1, 2)[:, skip:].flatten(2))
+        return x + self.feed_forward(x)
 
 
 class Transformer(nn.Module):
     """Pre-norm blocks. The caller embeds its inputs, positions included."""
 
-    def __init__(self, layers: int, width: int, heads: int, expansion: int = 4, dropout: float = 0.0) -> None:
+    def __init__(self, layers: int, width: int, heads: int, expansion: int = 4) -> None:
         super().__init__()
         self.width, self.heads = width, heads
-        self.blocks = nn.ModuleList(Block(width, heads, expansion, dropout) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, expansion) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
     def new_cache(self, batch: int, capacity: int) -> Cache:

@@ -5,19 +5,16 @@ import functools
 import math
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from foretune.forecasting.pretrained.scale import Scale
 from foretune.guided.outlook import Outlook
 from foretune.guided.plans import plan_of
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Forecaster, Plan
 from foretune.records.trial import Objective, Search
 from foretune.stoppers.tracks import Track
-
-if TYPE_CHECKING:
-    from foretune.forecasting.pretrained.tracks import Scale
 
 _CONTEXT = 3
 _NEIGHBOURS = 8
@@ -114,9 +111,7 @@ def ending_as(sibling: Track, search: Search) -> list[Outlook]:
     return outlooks
 
 
-def _scale(objective: Objective, index: int, tracks: Sequence[Track]) -> "Scale":
-    from foretune.forecasting.pretrained.tracks import Scale
-
+def _scale(objective: Objective, index: int, tracks: Sequence[Track]) -> Scale:
     losses = np.concatenate([track.losses[:, index] for track in tracks])
     return Scale.of(objective.name, objective.sign * losses, objective.maximize)
 

@@ -3,14 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from foretune.forecasting.pretrained.scale import Scale
 from foretune.records.curve import Floats
-
-if TYPE_CHECKING:
-    from foretune.forecasting.pretrained.tracks import Scale
 
 _FREEDOM = 5  # of Student's law: real runs take off late far more often than a Gaussian allows
 _DECILE = 1.4758840488244815  # its 90% quantile
@@ -21,13 +18,13 @@ _LEAST_WIDTH = 1e-9
 class Outlook:
     """Student's law with a width of its own on each side, on a scale where lower is better."""
 
-    scale: "Scale"
+    scale: Scale
     centre: float
     below: float
     above: float
 
     @classmethod
-    def of(cls, scale: "Scale", finals: Floats) -> "Outlook | None":
+    def of(cls, scale: Scale, finals: Floats) -> "Outlook | None":
         """From sampled final values, or None if nearly all diverge. A run that may diverge may still win."""
         placed = scale.forward(finals)
         placed = placed[np.isfinite(placed)]
@@ -37,7 +34,7 @@ class Outlook:
         return cls(scale, centre, *(gap / _DECILE + _LEAST_WIDTH for gap in (centre - low, high - centre)))
 
     @classmethod
-    def around(cls, scale: "Scale", centre: float, width: float) -> "Outlook":
+    def around(cls, scale: Scale, centre: float, width: float) -> "Outlook":
         return cls(scale, centre, width + _LEAST_WIDTH, width + _LEAST_WIDTH)
 
     @property

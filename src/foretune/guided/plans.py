@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import midpoints
 from foretune.records.protocols import Plan, Setup
 from foretune.records.trial import Search, Trial
 from foretune.schedules import Linear
@@ -21,7 +22,7 @@ def plan_of(trial: Trial, curve: Curve, siblings: Sequence[Curve], search: Searc
     start = {name: trial.config[name] for name in search.space.live if name in trial.config}
     planned = (search.schedule or Linear()).plan(curve, Setup(start, search.steps, trial.seed))
     since = steps[-2] if len(steps) > 1 else 0
-    probes = np.floor(since + (np.arange(_PROBES) + 0.5) / _PROBES * (steps[-1] - since))
+    probes = np.floor(midpoints(since, steps[-1], _PROBES))
     if np.isclose(np.mean(planned(probes).get("lr", np.nan)), rates[-1], rtol=_TOLERANCE, atol=0):
         return planned
     for sibling in siblings:

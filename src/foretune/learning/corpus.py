@@ -8,9 +8,9 @@ import numpy as np
 
 from foretune.control.frame import Frame, OwnShape
 from foretune.forecasting.series import SeriesData
-from foretune.forecasting.series.data import interval_means
 from foretune.learning.race import loss_of
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import interval_means
 from foretune.records.trial import Config, State, Trial
 from foretune.space import Choice, Space
 from foretune.space.levels import Control
@@ -80,8 +80,8 @@ def static_of(space: Space, config: Config) -> list[float]:
     ]
 
 
-def kind_of(space: Space, config: Config) -> dict[str, object]:
-    """The choices of a config, and which other parameters are active. Runs of one kind are comparable."""
+def branch_of(space: Space, config: Config) -> dict[str, object]:
+    """The choices of a config, and which other parameters are active. Runs of one branch are comparable."""
     return {
         name: value if isinstance(space.parameters[name], Choice) else ... for name, value in config.items()
     }

@@ -9,9 +9,9 @@ import numpy as np
 from foretune.control.frame import Frame
 from foretune.control.policy import Policy
 from foretune.errors import UsageError
-from foretune.forecasting.series.data import interval_means
 from foretune.learning.corpus import static_of
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import interval_means, midpoints
 from foretune.records.trial import Config
 from foretune.schedules import Linear
 from foretune.space import Choice, Space
@@ -139,8 +139,7 @@ def _inside(space: Space, values: Config, slack: float) -> Config:
 def _rate_of(means: Floats, starts: Floats, ends: Floats) -> tuple[float, dict[str, float]]:
     """The peak and the shape that fit these mean rates best. Of equally good ones, the plain shape."""
     warmups, bends = np.array(list(product([0.05, 0.01, 0.1, 0.2, 0.4], [0, -1, -0.5, 0.3, 0.6, 1]))).T
-    times = starts[:, None] + (ends - starts)[:, None] * (np.arange(16) + 0.5) / 16
-    shares = rate_shares(warmups[:, None, None], bends[:, None, None], times).mean(2)
+    shares = rate_shares(warmups[:, None, None], bends[:, None, None], midpoints(starts, ends, 16)).mean(2)
     peaks = shares @ means / (shares**2).sum(1)
     best = np.argmin(np.round(((peaks[:, None] * shares - means) ** 2).sum(1) / (means @ means or 1), 3))
     return float(peaks[best]), {"warmup": float(warmups[best]), "bend": float(bends[best])}

@@ -8,13 +8,13 @@ from typing import Any
 from foretune.control.policy import Policy
 from foretune.forecasting.series import SeriesForecaster
 from foretune.learning.budget import Budget, divide
-from foretune.learning.corpus import frame_of, kind_of
+from foretune.learning.corpus import branch_of, frame_of
 from foretune.learning.earlier import Source
 from foretune.learning.race import race, winner
 from foretune.learning.reasons import oddities, why_picked
 from foretune.learning.rounds import Learner, Round
 from foretune.learning.runs import CHECK, RealRuns, Request, own_trials
-from foretune.learning.search import Found, Search
+from foretune.learning.search import DesignSearch, Found
 from foretune.messages import log
 from foretune.records.trial import Config, State, Trial
 from foretune.schedules import Constant
@@ -50,7 +50,7 @@ class Learned:
 def default_recipe(runs: RealRuns, total: int, method: str, sources: Sequence[Source]) -> Learned:
     """Search designs, learn a policy around the best, and race it against the best plain schedule."""
     budget = divide(total, method, paper=False, spent=runs.spent_before)
-    return _conclude(runs, Search(runs, sources).find(budget.search), budget)
+    return _conclude(runs, DesignSearch(runs, sources).find(budget.search), budget)
 
 
 def first_recipe(runs: RealRuns, total: int) -> Learned:
@@ -77,8 +77,8 @@ def _conclude(runs: RealRuns, found: Found, budget: Budget) -> Learned:
         if trial.tags["stage"] != CHECK
         and (trial.number < leg or not trial.tags["stage"].startswith(("PPO", "round", "final")))
     ]
-    kind = kind_of(study.space, found.config)
-    corpus = [trial for trial in trials if kind_of(study.space, trial.config) == kind]
+    branch = branch_of(study.space, found.config)
+    corpus = [trial for trial in trials if branch_of(study.space, trial.config) == branch]
     learner = Learner(runs, found.config, found.shaped, corpus)
     learner.run_ppo(budget.ppo)
     learner.run_simple(budget.rounds, budget.practice)
@@ -119,9 +119,8 @@ def paper_recipe(runs: RealRuns, total: int, method: str, start: Mapping[str, An
     while (pilots := runs.get("pilot", requests))[-1].state is not State.COMPLETE:
         if len(requests) >= total // 2:
             break
-        once_more = (
-            len(pilots) == 1 and pilots[0].state is State.FAILED
-        )  # an error may be no fault of the values
+        # An error may be no fault of the values.
+        once_more = len(pilots) == 1 and pilots[0].state is State.FAILED
         requests.append(Request(dict(start) if once_more else None, Constant()))
     if (pilot := pilots[-1]).state is not State.COMPLETE:
         raise runs.all_bad()

@@ -176,7 +176,5 @@ class Learner:
         judged = trainer.policy(1.0) if self._paper else self.policy
         finals = simulate(judged, forecaster, 4 * SIMULATED_RUNS, seed).observed[:, -1, 0]
         median = median_final(finals, policy.objective)
-        return {
-            "ppo": asdict(log[-1]),
-            "simulated": median if np.isfinite(median) else None,
-        }  # JSON has no inf
+        simulated = median if np.isfinite(median) else None  # JSON has no infinity
+        return {"ppo": asdict(log[-1]), "simulated": simulated}

@@ -13,8 +13,8 @@ from scipy.stats import qmc
 from foretune.control.frame import Frame
 from foretune.control.pilot.schedule import Pilot
 from foretune.control.policy import Policy
-from foretune.learning.chart import Chart
 from foretune.learning.corpus import frame_of
+from foretune.learning.cube import Cube
 from foretune.learning.designs import BEND, RATE, WARMUP, Design, design_of, middle_of
 from foretune.learning.earlier import Source, agrees
 from foretune.learning.planning import planned
@@ -23,7 +23,7 @@ from foretune.learning.surface import Outcome, Surface, final_loss
 from foretune.messages import log
 from foretune.records.trial import Config, State, Trial
 
-_PLAIN_STAGES = ("earlier", "survey", "search")
+_DESIGNED_STAGES = ("earlier", "survey", "search", "planned", "shapes")
 _RUNS_A_SEED = 32  # a shared seed's luck cancels, but one seed alone would be fitted to
 _MOST_REPEATS = 3  # of the best runs of earlier sources
 _SPREAD, _SPREAD_OF_A_KNOWN_RATE = 0.6, 0.2  # of the survey, as shares of each range
@@ -40,14 +40,14 @@ class Found:
     notes: Sequence[str] = ()
 
 
-class Search:
+class DesignSearch:
     """Each stage's runs are stored, and each choice is a function of them, so it goes on after any break."""
 
     def __init__(self, runs: RealRuns, sources: Sequence[Source]) -> None:
         self._runs, self._study, self._sources = runs, runs.study, sources
         self._space, self._objective = runs.study.space, runs.study.objectives[0]
         self._centre = Design({})  # its shape is where the search of shapes sets out from
-        self._chart = Chart(self._space, self._centre)
+        self._cube = Cube(self._space, self._centre)
         self._earlier: list[Outcome] = []
         self._notes: list[str] = []
         self._outcomes: dict[int, Outcome | None] = {}  # by trial
@@ -115,7 +115,7 @@ class Search:
         """A Latin hypercube around the middle. Rates keep close to the one that the shipped policy found."""
         space, generator = self._space, self._runs.generator("survey")
         centre = np.full(len(space), 0.5)
-        spread = np.where(self._chart.is_choice[: len(space)], 1, _SPREAD)
+        spread = np.where(self._cube.is_choice[: len(space)], 1, _SPREAD)
         for trial, outcome in self._own():
             rate = outcome.design.config.get(RATE)
             if (
@@ -182,7 +182,7 @@ class Search:
         (best, outcome), generator = ranked[0], self._runs.generator("answer")
         # What a run reports, and the shape of its own scheduler, are only known for settings that were run.
         held = {parent for condition in space.conditions.values() for parent in condition}
-        numbers = [name for name, column in space.columns.items() if not self._chart.is_choice[column]]
+        numbers = [name for name, column in space.columns.items() if not self._cube.is_choice[column]]
         names = [name for name in (space.live if self._has_own_shape() else numbers) if name not in held]
         shaped = surface.best(self._free(names, self._shapes()), outcome.design, generator)
         plain = surface.best(
@@ -198,21 +198,19 @@ class Search:
         return Found(shaped.config, *policies, answer["lead"], self._notes)
 
     def _free(self, parameters: Sequence[str], shapes: Sequence[str]) -> NDArray[np.bool_]:
-        return np.append(np.isin(self._space.names, parameters), np.isin(self._chart.shapes, shapes)).astype(
+        return np.append(np.isin(self._space.names, parameters), np.isin(self._cube.shapes, shapes)).astype(
             bool
         )
 
     def _shapes(self) -> list[str]:
-        return self._chart.families if self._has_own_shape() else self._chart.shapes
+        return self._cube.families if self._has_own_shape() else self._cube.shapes
 
     def _has_own_shape(self) -> bool:
         return any(frame.own_shape for frame in self._plain_frames())
 
     def _plain_frames(self) -> list[Frame]:
         for trial in own_trials(self._study):
-            is_plain = (
-                trial.tags["stage"] in (*_PLAIN_STAGES, "planned", "shapes") and "shape" not in trial.tags
-            )
+            is_plain = _follows_design(trial) and "shape" not in trial.tags
             if is_plain and trial.state is State.COMPLETE and trial.number not in self._frames:
                 self._frames[trial.number] = frame_of(self._study, trial, decays=True)
         return list(self._frames.values())
@@ -255,12 +253,12 @@ class Search:
             return None
         if self._fitted is None or self._fitted[0] != len(outcomes):
             generator = self._runs.generator(f"surface {len(outcomes)}")
-            self._fitted = len(outcomes), Surface(self._chart.variants(self._centre), outcomes, generator)
+            self._fitted = len(outcomes), Surface(self._cube.variants(self._centre), outcomes, generator)
         return self._fitted[1]
 
 
 def _follows_design(trial: Trial) -> bool:
-    return trial.tags["stage"] in (*_PLAIN_STAGES, "planned", "shapes")
+    return trial.tags["stage"] in _DESIGNED_STAGES
 
 
 def _design(trial: Trial) -> Design:

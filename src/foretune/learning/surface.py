@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from foretune.learning.chart import Chart
+from foretune.learning.cube import Cube
 from foretune.learning.designs import Design
 from foretune.records.curve import Curve, Floats
 from foretune.records.trial import Objective
@@ -49,25 +49,25 @@ def final_loss(curve: Curve, objective: Objective) -> float:
 
 
 class Surface:
-    """Of `charts`, it takes the one in which the runs make most sense. One of them must be sound."""
+    """Of `cubes`, it takes the one in which the runs make most sense. One of them must be sound."""
 
     @one_blas_thread()
     def __init__(
-        self, charts: Sequence[Chart], outcomes: Sequence[Outcome], generator: np.random.Generator
+        self, cubes: Sequence[Cube], outcomes: Sequence[Outcome], generator: np.random.Generator
     ) -> None:
-        points = np.array([charts[0].point(outcome.design) for outcome in outcomes])
+        points = np.array([cubes[0].point(outcome.design) for outcome in outcomes])
         losses = _bounded([outcome.loss for outcome in outcomes])
-        rows = _surroundings(charts[0].inputs(points), losses)
+        rows = _surroundings(cubes[0].inputs(points), losses)
         points, losses, groups = points[rows], losses[rows], [outcomes[row].group for row in rows]
         members = np.array([[one == group for group in dict.fromkeys(groups)] for one in groups], dtype=float)
 
         evidences = [
-            Evidence(chart.inputs(points), chart.owners, losses, noise=_NOISE, offset=_WARP_OFFSET)
-            for chart in charts
+            Evidence(cube.inputs(points), cube.owners, losses, noise=_NOISE, offset=_WARP_OFFSET)
+            for cube in cubes
         ]
         chosen = int(np.argmin([one.energy(np.zeros(one.size), gradient=False)[0] for one in evidences]))
-        self._chart, self._losses, self._posteriors = charts[chosen], losses, []
-        inputs = self._chart.inputs(points)
+        self._cube, self._losses, self._posteriors = cubes[chosen], losses, []
+        inputs = self._cube.inputs(points)
         for hyper in evidences[chosen].fit(generator, 3 if len(rows) < 64 else 2):
             targets = hyper.targets(losses)
             luck = _luck(Posterior(hyper, inputs, np.c_[targets, members, 0 * targets]), members)
@@ -81,7 +81,7 @@ class Surface:
 
         Columns that are not `free` are those of `fixed`.
         """
-        return self._chart.design(self._climb(free, fixed, generator)[0])
+        return self._cube.design(self._climb(free, fixed, generator)[0])
 
     @one_blas_thread()
     def promising(
@@ -91,33 +91,33 @@ class Surface:
 
         Under noise, expected improvement huddles around the best run, where differences cannot be measured.
         """
-        chart, posteriors = self._chart, self._posteriors
+        cube, posteriors = self._cube, self._posteriors
         if pending:  # as if they had turned out as expected
-            inputs = chart.inputs(np.array([chart.point(design) for design in pending]))
+            inputs = cube.inputs(np.array([cube.point(design) for design in pending]))
             posteriors = [one.given(inputs, one.predict(inputs)[0]) for one in posteriors]
         spreads = np.exp(generator.uniform(math.log(_NEAREST), math.log(_FURTHEST), (_CANDIDATES, 1)))
-        points = chart.around(self._climb(free, fixed, generator)[:1], spreads, free, generator)
-        gains = sum(_knowledge_gradient(posterior, chart.inputs(points)) for posterior in posteriors)
-        return chart.design(points[np.argmax(gains)])
+        points = cube.around(self._climb(free, fixed, generator)[:1], spreads, free, generator)
+        gains = sum(_knowledge_gradient(posterior, cube.inputs(points)) for posterior in posteriors)
+        return cube.design(points[np.argmax(gains)])
 
     @one_blas_thread()
     def expected(self, designs: Sequence[Design]) -> Floats:
         """Their losses. Beyond the range of those that were seen, the nearest end of it."""
-        means = self._predict(np.array([self._chart.point(design) for design in designs]))[0]
+        means = self._predict(np.array([self._cube.point(design) for design in designs]))[0]
         losses = np.sort(self._losses)
         return np.interp(means, np.mean([one.hyper.targets(losses) for one in self._posteriors], 0), losses)
 
     def _predict(self, points: Floats) -> tuple[Floats, Floats]:
-        inputs = self._chart.inputs(points)
+        inputs = self._cube.inputs(points)
         means, deviations = np.array([one.predict(inputs) for one in self._posteriors])[..., 0].swapaxes(0, 1)
         return means.mean(0), np.sqrt(means.var(0) + (deviations**2).mean(0))
 
     def _climb(self, free: Mask, fixed: Design, generator: np.random.Generator) -> Floats:
         """The best few points after ever smaller moves, the first of them from the leading runs."""
-        chart, held = self._chart, self._chart.point(fixed)
-        leaders = chart.allowed(np.vstack([np.where(free, self._leaders, held), held]))
+        cube, held = self._cube, self._cube.point(fixed)
+        leaders = cube.allowed(np.vstack([np.where(free, self._leaders, held), held]))
         for spread in (0.15, 0.06, 0.02):
-            points = chart.around(leaders, np.full((_CANDIDATES, 1), spread), free, generator)
+            points = cube.around(leaders, np.full((_CANDIDATES, 1), spread), free, generator)
             means, deviations = self._predict(points)
             leaders = points[np.argsort(means + _CAUTION * deviations, kind="stable")[:5]]
         return leaders

@@ -38,23 +38,15 @@ def make_task(options: Options) -> Task:
     steps, intervals = options.length(600, 20) if small else options.length(10_000, 100)
     training = ResNetTraining(options, steps, intervals, _SMALL if small else _PAPER)
     training.splits()
-    return Task(
-        name=options.name,
-        size=options.size,
+    return training.task(
         space={
             "lr": Float(1e-3, 2 if small else 10, log=True, live=True),
             "weight_decay": Float(1e-6, 0.1, log=True, live=True),
             "momentum": Float(0, 0.99, live=True),
         },
-        steps=steps,
-        intervals=intervals,
         start={"lr": 0.1, "weight_decay": 1e-4, "momentum": 0.9},
         human_config={"lr": 0.1 if small else 0.5, "weight_decay": 1e-4, "momentum": 0.9},
         human_schedule=Plateau(patience=1 if small else 5),
-        train=training.train,
-        train_resumably=training.train_resumably,
-        test=training.test,
-        test_curve=training.test_curve,
     )
 
 

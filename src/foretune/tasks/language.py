@@ -48,20 +48,12 @@ def make_task(options: Options) -> Task:
     }
     # The paper shrinks the weights by 1e-5 a step; PyTorch multiplies the decay by the rate.
     start = {"lr": 1e-3, "weight_decay": 1e-2} | dict.fromkeys(DROPOUTS, 0.1)
-    return Task(
-        name=options.name,
-        size=options.size,
+    return training.task(
         space=space | dict.fromkeys(DROPOUTS, Float(0, 0.5 if small else 0.9, live=True)),
-        steps=steps,
-        intervals=intervals,
         start=start,
         # A small run sees little text twice, so dropout would only handicap the baseline.
         human_config=start | {"lr": 1e-2} | dict.fromkeys(DROPOUTS, 0.0 if small else 0.1),
         human_schedule=InverseSqrt(),
-        train=training.train,
-        train_resumably=training.train_resumably,
-        test=training.test,
-        test_curve=training.test_curve,
     )
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foretune.tasks.task import METRICS, Options
+from foretune.tasks.task import METRICS, Options, Task
 
 if TYPE_CHECKING:
     from foretune.run import Run
@@ -49,6 +49,20 @@ class Training(ABC):
     def targets(self) -> dict[str, str] | None:
         """Where the controls live, for those that `bind` cannot find by name."""
         return None
+
+    def task(self, **settings: Any) -> Task:
+        """The task that trains in this way, with the `settings` that only it knows."""
+        return Task(
+            name=self.options.name,
+            size=self.options.size,
+            steps=self.steps,
+            intervals=self.intervals,
+            train=self.train,
+            train_resumably=self.train_resumably,
+            test=self.test,
+            test_curve=self.test_curve,
+            **settings,
+        )
 
     def train(self, run: "Run") -> None:
         self._fit(run)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from foretune.control.luck import Luck
 from foretune.errors import UsageError
 from foretune.forecasting.defaults import one_thread
 from foretune.space import Float
@@ -42,19 +42,11 @@ def make_task(options: Options) -> Task:
     steps, intervals = options.length(800, 20) if small else options.length(10_000, 100)
     training = MLPTraining(options, steps, intervals, (40, 64, 64, 10) if small else (40, 100, 100, 10))
     training.examples()
-    return Task(
-        name=options.name,
-        size=options.size,
+    return training.task(
         space=dict(_SPACE),
-        steps=steps,
-        intervals=intervals,
         start={"lr": 0.1, "weight_decay": 1e-4, "momentum": 0.9},
         human_config={"lr": 0.2, "weight_decay": 1e-4, "momentum": 0.9},
         human_schedule=Plateau(patience=1 if small else 5),
-        train=training.train,
-        train_resumably=training.train_resumably,
-        test=training.test,
-        test_curve=training.test_curve,
         train_population=training.train_population,
         test_population=training.test_population,
     )
@@ -134,12 +126,11 @@ def _generate() -> Arrays:
 
     extra = get_dataset_args()
     extra.seed, extra.num_samples, extra.train_split = 43, 1000, 1.0
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    luck = Luck()
     try:
         standard, val = make_dataset(), make_dataset(extra)
-    finally:  # the generator reseeds both
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    finally:  # the package reseeds the global generators
+        luck.restore()
     arrays = {}
     for split, source, suffix in (("all", standard, ""), ("val", val, ""), ("test", standard, "_test")):
         arrays[f"{split}_inputs"] = source[f"x{suffix}"].astype(np.float32)

@@ -5,9 +5,10 @@ import torch
 import foretune as ft
 from foretune.forecasting.pretrained.dice import Dice
 from foretune.forecasting.pretrained.examples import Family, Library, examples_of
-from foretune.forecasting.pretrained.features import TOKENS, pose
+from foretune.forecasting.pretrained.features import TOKENS, inputs_of
+from foretune.forecasting.pretrained.scale import Kind, Scale
 from foretune.forecasting.pretrained.simulator import _follow, simulate
-from foretune.forecasting.pretrained.tracks import POINTS, Kind, Scale, table_of
+from foretune.forecasting.pretrained.tracks import POINTS, table_of
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,9 @@ def test_a_question_shows_nothing_of_the_future_values(groups):
     altered = tracks._replace(
         value=tracks.value.masked_fill(later, torch.inf), companion=tracks.companion.masked_fill(later, 5.0)
     )
-    assert torch.equal(pose(tracks, now, until, context).tokens, pose(altered, now, until, context).tokens)
+    assert torch.equal(
+        inputs_of(tracks, now, until, context).tokens, inputs_of(altered, now, until, context).tokens
+    )
 
 
 @pytest.mark.parametrize("with_context", [False, True])

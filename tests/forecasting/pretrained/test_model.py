@@ -7,9 +7,9 @@ import torch
 import foretune as ft
 from foretune.forecasting.pretrained.dice import Dice
 from foretune.forecasting.pretrained.examples import Family, Library, examples_of
+from foretune.forecasting.pretrained.inquiry import inquire
 from foretune.forecasting.pretrained.model import SHIPPED, PretrainedForecaster
 from foretune.forecasting.pretrained.network import Network, Size
-from foretune.forecasting.pretrained.questions import inquire
 from foretune.forecasting.pretrained.simulator import simulate
 from foretune.forecasting.pretrained.training import held_out_loss
 from foretune.records.protocols import Forecaster, Setup
@@ -181,7 +181,7 @@ def test_a_reward_may_pass_one(model):
 def test_a_forecaster_stored_in_format_1_reads_its_inputs_as_it_did():
     stored = PretrainedForecaster.load(Path(__file__).with_name("format-1"))
     curve, sibling = curve_of(noise=0), curve_of(noise=0, scale=1.1, last=END)
-    tokens = inquire(curve, "val_loss", END, [DECAY], False, [sibling]).question.tokens
+    tokens = inquire(curve, "val_loss", END, [DECAY], False, [sibling]).inputs.tokens
     assert stored.network(tokens).centre[0, ::15].tolist() == pytest.approx(
         [-1.8498, -1.575, -1.3484], abs=1e-3
     )

@@ -15,8 +15,8 @@ from torch.nn.utils import get_total_norm
 
 from foretune.control.hypergradients.job import InnerRun, Snapshot
 from foretune.control.hypergradients.norms import Norms
-from foretune.control.hypergradients.replay import Luck
 from foretune.control.hypergradients.tape import Tape
+from foretune.control.luck import Luck
 
 Gradients = Sequence[Tensor | None]  # None where a weight plays no part
 BufferSlopes = dict[int, Tensor]  # by position in `InnerRun.buffers`
@@ -110,7 +110,7 @@ def has_small_graph(run: InnerRun, at: Snapshot) -> bool:
 
 def by_tape(run: InnerRun, at: Snapshot) -> Linearised:
     run.restore(at)
-    batch, before, luck = run.feed.batch(at.step), run.buffers, Luck(())
+    batch, before, luck = run.feed.batch(at.step), run.buffers, Luck()
     floating = floating_buffers(before)
     with Tape([*run.weights, *(before[index] for index in floating)]) as tape:
         with Norms(plain=True):
@@ -193,11 +193,9 @@ def choose_method(run: InnerRun, at: Snapshot) -> str:
 
     try:
         loss, direct = pulled(by_autograd)
-    except (RuntimeError, NotImplementedError):
+    except RuntimeError:
         return "differences"
-    with suppress(
-        RuntimeError, NotImplementedError
-    ):  # a fused kernel may have no derivative as it is recorded
+    with suppress(RuntimeError):  # a fused kernel may have no derivative as it is recorded
         taped_loss, taped = pulled(by_tape)
         tolerance = torch.finfo(direct.dtype).eps ** 0.5
         if (
@@ -210,7 +208,7 @@ def choose_method(run: InnerRun, at: Snapshot) -> str:
 
 def validation_slopes(run: InnerRun, method: str) -> tuple[float, list[Tensor], BufferSlopes]:
     """The validation loss, with its slopes in the weights and in the buffers."""
-    buffers, luck = run.buffers, Luck(())
+    buffers, luck = run.buffers, Luck()
     floating = floating_buffers(buffers)
     leaves, loss = [*run.weights, *(buffers[index].detach_() for index in floating)], 0.0
     # cuDNN's recurrent layers have no gradient in evaluation mode.

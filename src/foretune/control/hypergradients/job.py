@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from foretune.control.hypergradients.adjoint import Moments
+from foretune.control.hypergradients.feed import Feed, Place
 from foretune.control.hypergradients.layers import (
     algorithm_of,
     find_layers,
@@ -19,8 +20,8 @@ from foretune.control.hypergradients.layers import (
     settings_of,
     trained_weights,
 )
-from foretune.control.hypergradients.replay import Feed, Luck, Place, seeded
 from foretune.control.hypergradients.schedule import LayerSchedule
+from foretune.control.luck import Luck, seeded
 from foretune.errors import UsageError
 from foretune.records.curve import Curve
 from foretune.records.numbers import whole
@@ -82,7 +83,7 @@ class TrainingJob:
         """
         if isinstance(shape, type) or not hasattr(shape or Constant(), "plan"):
             raise UsageError(f"the rate's shape is a schedule, such as ft.schedules.Cosine(), not {shape!r}")
-        with seeded(0, ()):
+        with seeded(0):
             model, optimizer = self.made()
         weights, index = trained_weights(model, optimizer), groups_of(optimizer)
         groups = {name: optimizer.param_groups[index[weight]] for name, weight in weights.items()}

@@ -15,6 +15,7 @@ from foretune.records.curve import Floats
 BINS = 20  # equal parts of a run; the reports within one are averaged
 AIMS = ("held-out loss", "held-out error", "training loss")
 _TINY = 1e-60
+_ENDS = 11  # how many of the ratios are also read for the first matrix, the last, and where each is largest
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,6 @@ def features(traits: Traits, history: History) -> Floats:
     return np.moveaxis(np.concatenate([*views, columns]), 0, -1)
 
 
-_ENDS = 11  # how many of the ratios are also read for the first matrix, the last, and where each is largest
-
-
 def _ratios(first: Floats, previous: Floats, latest: Floats, span: float) -> Floats:
     """(ratios, ..., matrices) from three ticks' moments, each (moments.NAMES, ..., matrices)."""
     now, start, before = (dict(zip(moments.NAMES, each, strict=True)) for each in (latest, first, previous))
@@ -125,9 +123,7 @@ def _ratios(first: Floats, previous: Floats, latest: Floats, span: float) -> Flo
             size(dd, uu * span**2),
             now["gg1"] / gg,
             cosine("gu1", gg, uu),
-            np.arcsinh(
-                2 * np.clip(now["gu1"] / (np.abs(now["gu"]) + _TINY), -5, 5)
-            ),  # the overshoot of a step
+            np.arcsinh(2 * np.clip(now["gu1"] / (np.abs(now["gu"]) + _TINY), -5, 5)),  # a step's overshoot
             cosine("ddp", dd, now["dpdp"]),
             cosine("gd", gg, dd),
             size(gg, start["gg"]),

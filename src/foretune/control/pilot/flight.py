@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import safetensors.numpy
 
+from foretune.control.binding import read_note
 from foretune.control.pilot import moments, probe
-from foretune.control.pilot.course import Adjustment, Course
 from foretune.control.pilot.features import Traits
 from foretune.control.pilot.forecaster import RateForecaster
+from foretune.control.pilot.navigator import Adjustment, Navigator
 from foretune.control.pilot.reports import Reports
 from foretune.errors import UsageError
 from foretune.messages import log
@@ -41,7 +42,7 @@ class Flight:
             self._unfit = f"the run has fewer than {FEWEST_STEPS} updates (steps= counts those, not epochs)"
         self._probe = None if self._unfit else probe.Probe(optimizer)
         limits = pilot.limits(self._probe, peak, run.ranges.get("lr"))
-        self._course = Course(self._forecaster, pilot.planner, limits, pilot.advise)
+        self._navigator = Navigator(self._forecaster, pilot.planner, limits, pilot.advise)
         self._reports = Reports(pilot.objective, self._steps)
         self._shapes: dict[int, float] = {}  # of the sampled updates
         self._done = 0  # ticks
@@ -49,10 +50,10 @@ class Flight:
         self._planned: tuple[float, Plan] | None = None
         self._loaded: dict[str, Any] | None = None
         if self._unfit:
-            self._course.end(0, f"{self._unfit}: the base schedule runs at your peak")
+            self._navigator.end(0, f"{self._unfit}: the base schedule runs at your peak")
             log.warning("the rate is not adapted, since %s", self._unfit)
         else:
-            self._course.start()
+            self._navigator.start()
         self._note_loaded()
         self._binding.watch(self._before, self._after)
         self._binding.keep(
@@ -62,12 +63,12 @@ class Flight:
 
     @property
     def decisions(self) -> list[Adjustment]:
-        return list(self._course.decisions)
+        return list(self._navigator.decisions)
 
     @property
     def best_peak(self) -> float | None:
         """The peak rate that the latest forecast finds best for this task; None if there is no forecast."""
-        return None if self._course.heading.best is None else self._peak * 10**self._course.heading.best
+        return None if self._navigator.heading.best is None else self._peak * 10**self._navigator.heading.best
 
     def engage(self, run: Any) -> "Flight | Pilot":
         return self.pilot.engage(run)
@@ -77,12 +78,12 @@ class Flight:
         return self._ticks[index] if index < len(self._ticks) else math.inf
 
     def plan(self, curve: Curve, setup: Setup) -> Plan:
-        course, now = self._course, self._binding.clock
+        navigator, now = self._navigator, self._binding.clock
         if self._loaded and self._loaded["step"] == now:
             self._restore(self._loaded)
-        if not course.has_ended and (trouble := self._reports.trouble(curve)):
-            course.alarm(now, trouble)
-        level = 0.0 if self._has_lost_its_past() else course.heading.level
+        if not navigator.has_ended and (trouble := self._reports.trouble(curve)):
+            navigator.alarm(now, trouble)
+        level = 0.0 if self._has_lost_its_past() else navigator.heading.level
         if self._planned is None or self._planned[0] != level:
             start = {
                 name: value * 10**level if name == "lr" else value for name, value in setup.start.items()
@@ -96,30 +97,30 @@ class Flight:
     def _before(self) -> None:
         if (now := self._binding.clock) < self._opening:
             return
-        course, self._loaded = self._course, None
+        navigator, self._loaded = self._navigator, None
         if self._probe and not self._probe.has_begun:
             if now:
                 reason = "the run was resumed without the pilot's state: the base schedule runs at your peak"
-                course.end(now, reason)
+                navigator.end(now, reason)
                 log.warning(reason)
             self._probe.begin()
         if not self._opening:
             self._find_next_work()
         if now >= self._steps:
-            course.hold(now, f"the run has gone past its {self._steps} steps: the last rate holds")
+            navigator.hold(now, f"the run has gone past its {self._steps} steps: the last rate holds")
             self._done = len(self._ticks) + 1
             self._find_next_work()
         elif self._probe and now >= self._opening:
             self._probe.sample(now)
-            self._shapes[now] = self._binding.rate() / (self._peak * 10**course.heading.level)
+            self._shapes[now] = self._binding.rate() / (self._peak * 10**navigator.heading.level)
 
     def _after(self) -> None:
         if (now := self._binding.clock) < self._closing or self._probe is None:
             return
-        course, shapes, self._shapes = self._course, self._shapes, {}
-        level, self._done = course.heading.level, bisect.bisect_right(self._ticks, now)
+        navigator, shapes, self._shapes = self._navigator, self._shapes, {}
+        level, self._done = navigator.heading.level, bisect.bisect_right(self._ticks, now)
         if (measured := self._probe.measure()) is None:
-            course.hold(now, "too few updates were made to judge the rate")
+            navigator.hold(now, "too few updates were made to judge the rate")
         else:
             adaptive, momentum, decay = probe.habits(self._binding.optimizer)
             traits = Traits(
@@ -128,13 +129,14 @@ class Flight:
             shape = sum(shapes.values()) / len(shapes)
             usual = self._shape(np.array(list(shapes), dtype=np.float64))["lr"].mean()
             reading = self._reports.read(self._run.curve, now / self._steps)
-            course.tick(now, traits, measured, shape, not math.isclose(shape, usual, rel_tol=0.02), reading)
+            is_own_shape = not math.isclose(shape, usual, rel_tol=0.02)
+            navigator.tick(now, traits, measured, shape, is_own_shape, reading)
         self._find_next_work()
-        if course.heading.level != level:
+        if navigator.heading.level != level:
             self._run.replan()
 
     def _find_next_work(self) -> None:
-        if self._done < len(self._ticks) and not self._course.has_ended:
+        if self._done < len(self._ticks) and not self._navigator.has_ended:
             self._closing = self._ticks[self._done]
             self._opening = self._closing - moments.WINDOW
         else:
@@ -158,7 +160,7 @@ class Flight:
 
     def _state(self, samples: probe.Probe) -> dict[str, Any]:
         self._reports.take(self._run.curve)
-        course, arrays = self._course.state()
+        plain, arrays = self._navigator.state()
         return {
             "version": _STATE_VERSION,
             "steps": self._steps,
@@ -166,7 +168,7 @@ class Flight:
             "advise": self.pilot.advise,
             "done": self._done,
             "shapes": list(self._shapes.items()),
-            "course": course,
+            "course": plain,
             "reports": self._reports.state(),
             "arrays": [_as_text(arrays), _as_text(samples.state())],
         }
@@ -183,21 +185,17 @@ class Flight:
 
     def _note_loaded(self) -> None:
         """A loaded state waits until the run is at its step, since a study may load the two in any order."""
-        note = json.loads(self._binding.optimizer.param_groups[0].pop(_STATE_KEY, "{}"))
-        if note and note["version"] > _STATE_VERSION:
-            raise UsageError(
-                "this optimiser's state was saved under a newer foretune: upgrade to go on from it"
-            )
+        note = read_note(self._binding.optimizer.param_groups[0].pop(_STATE_KEY, None), _STATE_VERSION)
         fits = note and self._probe and (note["steps"], note["advise"]) == (self._steps, self.pilot.advise)
         self._loaded = note if fits else None
 
     def _restore(self, note: dict[str, Any]) -> None:
         assert self._probe is not None
-        course, samples = (safetensors.numpy.load(base64.b64decode(text)) for text in note["arrays"])
+        arrays, samples = (safetensors.numpy.load(base64.b64decode(text)) for text in note["arrays"])
         self._loaded = None
         if samples and len(samples["origin"]) != len(self._probe.sizes):
             return  # other matrices are trained now
-        self._course.restore(note["course"], course)
+        self._navigator.restore(note["course"], arrays)
         self._probe.restore(samples)
         self._reports.restore(note["reports"])
         self._done, self._shapes = note["done"], dict(note["shapes"])

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 from foretune import schedules
-from foretune.control.bound_rate import nominal_rate
+from foretune.control.binding import nominal_rate
 from foretune.control.pilot.flight import Flight
 from foretune.control.pilot.forecaster import RateForecaster
 from foretune.control.pilot.planner import Planner

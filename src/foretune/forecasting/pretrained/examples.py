@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from foretune.forecasting.pretrained.dice import Dice
-from foretune.forecasting.pretrained.features import pose
+from foretune.forecasting.pretrained.features import inputs_of
 from foretune.forecasting.pretrained.recipes import RUNS
-from foretune.forecasting.pretrained.tracks import POINTS, Kind, Scale, Tracks, join, table_of, tracks_of
+from foretune.forecasting.pretrained.scale import Kind, Scale
+from foretune.forecasting.pretrained.tracks import POINTS, Tracks, join, table_of, tracks_of
 from foretune.logs.names import higher_is_better
 from foretune.records.curve import Curve
 
@@ -206,7 +207,7 @@ def examples_of(groups: Tracks, dice: Dice, with_context: bool) -> Examples:
             lambda x: x.repeat_interleave(2, 0)
         )
 
-    question = pose(tracks, now.flatten(0, 1), until.flatten(0, 1), context)
-    answers = question.frame.squash(tracks.value.gather(-1, question.points))
+    inputs = inputs_of(tracks, now.flatten(0, 1), until.flatten(0, 1), context)
+    answers = inputs.frame.squash(tracks.value.gather(-1, inputs.points))
     enough = (finite & (pair.step <= now)).sum(-1).flatten() >= 2
-    return Examples(question.tokens, answers, question.asked & enough[:, None], twins.flatten())
+    return Examples(inputs.tokens, answers, inputs.asked & enough[:, None], twins.flatten())

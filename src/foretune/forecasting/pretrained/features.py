@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foretune.forecasting.pretrained.tracks import Kind, Tracks
+from foretune.forecasting.pretrained.scale import Kind
+from foretune.forecasting.pretrained.tracks import Tracks
 
 TOKENS = 32
 CONTEXT_RUNS = 3
@@ -39,7 +40,7 @@ class Frame(NamedTuple):
         return self.anchor + self.scale * torch.sinh(squashed.clamp(-WIDEST, WIDEST))
 
 
-class Question(NamedTuple):
+class Inputs(NamedTuple):
     tokens: Tensor  # (batch, positions, FEATURES)
     frame: Frame
     points: Tensor  # (batch, TOKENS): the point of the track that each future position stands for
@@ -224,7 +225,7 @@ def _context(
     return _block(numbers, groups.present).view(batch, -1, FEATURES), beside.view(batch, 4 * CONTEXT_RUNS, -1)
 
 
-def pose(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = None) -> Question:
+def inputs_of(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = None) -> Inputs:
     """Ask how tracks (batch,) go on from step `now` to step `until`, both (batch, 1).
 
     Of the points after `now`, only the steps, the controls and which values are not NaN are read.
@@ -259,4 +260,4 @@ def pose(tracks: Tracks, now: Tensor, until: Tensor, context: Tracks | None = No
     seen = [*_levels(past, tracks.value, frame), past.count.log() / 2, gap, *paired[:2], *paired[5:]]
     blocks.append(_block([*whole, *clock.describe(past, 0.0), *beside_past, *seen], past.present))
     blocks.append(_block([*whole, *clock.describe(future, 1.0), *beside_future], future.present))
-    return Question(torch.cat(blocks, 1), frame, future.last, future.present)
+    return Inputs(torch.cat(blocks, 1), frame, future.last, future.present)

@@ -14,8 +14,8 @@ from foretune.forecasting import files
 from foretune.forecasting.defaults import one_thread, torch_defaults
 from foretune.forecasting.fitting import Progress
 from foretune.forecasting.pretrained.features import TOKENS
+from foretune.forecasting.pretrained.inquiry import Inquiry, inquire
 from foretune.forecasting.pretrained.network import Network, Outlook, Size
-from foretune.forecasting.pretrained.questions import Inquiry, inquire
 from foretune.records.curve import Curve, Floats
 from foretune.records.protocols import Paths, Plan
 
@@ -70,7 +70,7 @@ class PretrainedForecaster:
         A plan for a curve with no rate is read relative to its first value.
         """
         inquiry = inquire(curve, metric, until, [plan], maximize, context)
-        outlook, count = self.network(inquiry.question.tokens), min(len(inquiry.steps), last)
+        outlook, count = self.network(inquiry.inputs.tokens), min(len(inquiry.steps), last)
         residuals = self.network.residuals(
             outlook.state[0, -count:], samples, torch.Generator().manual_seed(seed)
         )
@@ -101,7 +101,7 @@ class PretrainedForecaster:
         either forecast. A Gaussian copula, with correlations that the network predicts, joins the forecasts.
         """
         inquiry = inquire(curve, metric, until, [plan, *others], maximize, context)
-        outlook = self.network(inquiry.question.tokens)
+        outlook = self.network(inquiry.inputs.tokens)
         ordered = torch.stack(
             [
                 self.network.residuals(state[-1:], samples, torch.Generator().manual_seed(seed))[:, 0]
@@ -125,7 +125,7 @@ class PretrainedForecaster:
         """Residuals (plans, samples, points) of the last future points, as values on the track's scale."""
         centre, spread = (x[:, None, -residuals.shape[-1] :] for x in (outlook.centre, outlook.spread))
         squashed = (centre + self.widening * spread * residuals).double()
-        return inquiry.question.frame.restore(squashed.flatten(1)).view_as(squashed).numpy()
+        return inquiry.inputs.frame.restore(squashed.flatten(1)).view_as(squashed).numpy()
 
     @torch_defaults()
     def fine_tune(

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from foretune.forecasting.pretrained.dice import Dice
 from foretune.forecasting.pretrained.recipes import RUNS, Recipes, draw_recipes
-from foretune.forecasting.pretrained.tracks import MARGIN, POINTS, Kind, Tracks
+from foretune.forecasting.pretrained.scale import MARGIN, Kind
+from foretune.forecasting.pretrained.tracks import POINTS, Tracks
 
 # Kinds of task, with their shares: one pass over a corpus; long, strongly regularised training; small data;
 # fine-tuning; anything.

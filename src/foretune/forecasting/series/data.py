@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from foretune.errors import UsageError
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import interval_means
 
 MAX_POINTS = 1024
 MAX_COLUMNS = 32
@@ -193,17 +194,3 @@ def on_grid(
             raise UsageError(f"the control {name!r} has no values in {curve}: leave it out of control_names")
         controls[:, column] = interval_means(steps, cells, reach)
     return values, controls
-
-
-def interval_means(steps: Floats, cells: Floats, grid: Floats) -> Floats:
-    """The mean over each interval of `grid`, of a control that held `cells[i]` on the way to `steps[i]`."""
-    if not len(grid):
-        return grid
-    start = min(0.0, steps[0], grid[0])
-    knots = np.concatenate([[start], steps, [max(steps[-1], grid[-1])]])
-    area = np.concatenate([[0], np.cumsum(np.diff(knots) * np.append(cells, cells[-1]))])
-    edges = np.concatenate([[start], grid])
-    widths = np.diff(edges)
-    return np.divide(
-        np.diff(np.interp(edges, knots, area)), widths, out=np.full(len(grid), cells[0]), where=widths > 0
-    )

@@ -20,6 +20,7 @@ from foretune.forecasting.series.layouts import build_model, new_model
 from foretune.forecasting.series.rollout import Rollout, as_tensor, simulate
 from foretune.forecasting.series.training import fit_model, split, training_for
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import midpoints
 from foretune.records.protocols import Paths, Plan
 
 _KIND, _FORMAT = "series forecaster", 1
@@ -246,8 +247,7 @@ class SeriesForecaster(nn.Module):
         if seen:
             scaled += scale(torch.tensor(past[-1], device=scaled.device)) - scaled[:, seen - 1 : seen]
         controls = scale.inverse(scaled.nan_to_num(0)).cpu().numpy()
-        starts = np.concatenate([[min(grid[0], 0)], grid[:-1]])
-        updates = np.floor(starts[:, None] + (grid - starts)[:, None] * (np.arange(64) + 0.5) / 64)
+        updates = np.floor(midpoints(np.append(min(grid[0], 0), grid[:-1]), grid, 64))
         planned = plan(updates.ravel()) if plan else {}
         for column, name in enumerate(self.control_names):
             if name in planned:

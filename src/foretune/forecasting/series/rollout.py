@@ -96,7 +96,7 @@ class Rollout:
         settings = self._controls(controls, self.diverged.shape)
         if not (settings.isfinite().all(1) | self.diverged).all():
             raise UsageError(f"a control for point {self.points} is not finite: give the value to simulate")
-        with threads_for(self._model.encoder.shape.width):
+        with threads_for(self._model.encoder.width):
             values = self._model.draw(self._previous, settings, self._static, self._memory, self._noise)
         self.diverged = self.diverged | values.isnan().any(1)
         self._previous = values.masked_fill(self.diverged[:, None], torch.nan)

@@ -76,5 +76,5 @@ def fit_model(
         total = sum(float((model.loss(values[r], controls[r], static[r]) * counted[r]).sum()) for r in parts)
         return total / float(counted[torch.cat(parts)].sum())
 
-    with threads_for(model.encoder.shape.width):
+    with threads_for(model.encoder.width):
         return train(model, loss, training, validate=validate if len(held_out) else None, progress=progress)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from foretune.control.hypergradients.replay import Luck, seeded
+from foretune.control.luck import Luck, seeded
 from foretune.records.curve import Curve
 from foretune.records.protocols import Plan, Schedule, Setup
 from foretune.run import Run
@@ -32,18 +32,18 @@ class Episode:
         self.run = Run(config, live=list(controls), steps=steps, schedule=self, seed=seed)
         self._orders: queue.SimpleQueue[Mapping[str, float] | None] = queue.SimpleQueue()
         self._news: queue.SimpleQueue[bool | BaseException] = queue.SimpleQueue()
-        self._luck = Luck(())
+        self._luck = Luck()
         self._thread = threading.Thread(target=self._work, args=(function,), daemon=True)
         self._thread.start()
 
     def advance(self, controls: Mapping[str, float] | None) -> bool:
         """Train under `controls` to the objective's next report. False if the function has ended instead."""
         # The global generators serve both the agent and the run, and neither may disturb the other's draws.
-        outside = Luck(())
+        outside = Luck()
         self._luck.restore()
         self._orders.put(controls)
         news = self._news.get()
-        self._luck = Luck(())
+        self._luck = Luck()
         outside.restore()
         if news is not True:
             self._thread.join()
@@ -75,7 +75,7 @@ class Episode:
         ending: bool | BaseException = False
         try:
             self._wait()
-            with seeded(self.run.seed, ()):
+            with seeded(self.run.seed):
                 function(self.run)
         except _Abandoned:
             pass

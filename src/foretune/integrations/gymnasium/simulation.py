@@ -12,6 +12,7 @@ from foretune.forecasting.series import SeriesForecaster
 from foretune.integrations.gymnasium.environment import TrainingEnv, starting_config
 from foretune.learning.corpus import static_of
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import midpoints
 from foretune.records.numbers import whole
 from foretune.records.protocols import Forecaster, Schedule
 from foretune.run import Run
@@ -66,7 +67,7 @@ class SimulatedEnv(TrainingEnv):
 
 
 def _mean_controls(run: Run, end: float) -> dict[str, float]:
-    updates = np.floor(run.step + (end - run.step) * (np.arange(64) + 0.5) / 64)
+    updates = np.floor(midpoints(run.step, end, 64))
     return {name: float(values.mean()) for name, values in run.plan(updates).items()}
 
 

@@ -1,4 +1,4 @@
-"""One run's course: what the pilot has seen and decided. It knows nothing of PyTorch's optimisers."""
+"""What the pilot has seen and decided in one run. It knows nothing of PyTorch's optimisers."""
 
 from dataclasses import astuple, dataclass, replace
 from typing import Any, Literal
@@ -30,7 +30,7 @@ class Adjustment:
     reason: str
 
 
-class Course:
+class Navigator:
     """With `advise`, the level stays at zero, and each decision holds the goal that it would head for."""
 
     def __init__(

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from foretune.control.bound_clock import Clock
-from foretune.control.bound_plan import Planner
-from foretune.control.bound_rate import BoundRate, WatchedRate
-from foretune.control.bound_values import Cell
+from foretune.control.binding.clock import Clock
+from foretune.control.binding.plan import Planner
+from foretune.control.binding.rate import BoundRate, WatchedRate
+from foretune.control.binding.values import Cell
 
 
 class Lane:

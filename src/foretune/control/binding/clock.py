@@ -15,9 +15,8 @@ class Clock:
 
     def __init__(self, now: int) -> None:
         self.now = now
-        self.rates: list[
-            float
-        ] = []  # of updates not yet summed, whose other controls are those of the last tick
+        # Of updates not yet summed, whose other controls are those of the last tick.
+        self.rates: list[float] = []
         self._last: list[Any] = []
         self._ahead = 0  # by skipped updates whose flags have been read
         self._first: list[Any] = []

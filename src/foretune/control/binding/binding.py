@@ -3,19 +3,19 @@
 import json
 import math
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from foretune.control.bound_clock import Clock
-from foretune.control.bound_lane import Lane
-from foretune.control.bound_plan import Planner
-from foretune.control.bound_rate import BoundRate, WatchedRate
-from foretune.control.bound_schedulers import unwrapped
-from foretune.control.bound_values import Dropouts, GroupValue, Target, locate
+from foretune.control.binding.clock import Clock
+from foretune.control.binding.lane import Lane
+from foretune.control.binding.plan import Planner
+from foretune.control.binding.rate import BoundRate, WatchedRate
+from foretune.control.binding.schedulers import unwrapped
+from foretune.control.binding.values import Dropouts, GroupValue, Target, locate
 from foretune.errors import UsageError
 from foretune.records.protocols import Plan, Schedule
 
@@ -35,18 +35,17 @@ class Passenger(Protocol):
 
 
 class Binding:
-    """Sets the controls in `names` before each update of `optimizer`, and counts the updates in `step`.
+    """Sets the `configured` controls before each update of `optimizer`, and counts the updates in `step`.
 
-    `names` may map each control to its configured value. `targets` says where a control lives when its name
-    does not, and so may the schedule, through `attach`. Past `steps`, a rate of zero gives way to the last
-    one that was not zero.
+    `targets` says where a control lives when its name does not, and so may the schedule, through `attach`.
+    Past `steps`, a rate of zero gives way to the last one that was not zero.
     """
 
     def __init__(
         self,
         optimizer: Optimizer,
         model: nn.Module | None,
-        names: Iterable[str] | Mapping[str, float],
+        configured: Mapping[str, float],
         scheduler: Any = None,
         step: int = 0,
         *,
@@ -63,7 +62,6 @@ class Binding:
         note = _loaded_note(optimizer)
         attachment = attach(optimizer, model, scheduler) if attach else None
         targets = {**(attachment.targets if attachment else {}), **(targets or {})}
-        configured: Mapping[str, float | None] = names if isinstance(names, Mapping) else dict.fromkeys(names)
         self._clock, self._steps, self._peak = Clock(step), steps, configured.get("lr")
         self.passenger: Passenger | None = None
         self.owner: str | None = None  # names the run in a saved state
@@ -286,7 +284,8 @@ class Binding:
         state["param_groups"][0][_STATE_KEY] = json.dumps(note)
 
     def _before_load(self, _: Optimizer, state: dict[str, Any]) -> None:
-        _note_in(state["param_groups"])  # a newer one is refused before anything is overwritten
+        # A newer one is refused before anything is overwritten.
+        read_note(state["param_groups"][0].get(_STATE_KEY), _STATE_VERSION)
         if self._rate:
             self._rate.notice_writes()
         self._cells = [group.get("lr") for group in self.optimizer.param_groups]
@@ -341,12 +340,13 @@ def loaded_passenger(optimizer: Optimizer) -> dict[str, Any] | None:
 
 
 def _loaded_note(optimizer: Optimizer) -> dict[str, Any]:
-    return _note_in(optimizer.param_groups)
+    return read_note(optimizer.param_groups[0].get(_STATE_KEY), _STATE_VERSION)
 
 
-def _note_in(groups: list[dict[str, Any]]) -> dict[str, Any]:
-    note = json.loads(groups[0].get(_STATE_KEY, "{}"))
-    if note and note["version"] > _STATE_VERSION:
+def read_note(text: str | None, version: int) -> dict[str, Any]:
+    """What was saved as text in an optimiser's first group, in format `version` or older."""
+    note = json.loads(text or "{}")
+    if note and note["version"] > version:
         raise UsageError("this optimiser's state was saved under a newer foretune: upgrade to go on from it")
     return note
 

@@ -14,9 +14,9 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer, Rprop
 
-from foretune.control import bound_schedulers as schedulers
-from foretune.control.bound_values import reference_group
-from foretune.control.bound_writes import MARK, HandWrites
+from foretune.control.binding import schedulers
+from foretune.control.binding.values import reference_group
+from foretune.control.binding.writes import MARK, HandWrites
 from foretune.errors import UsageError
 
 
@@ -71,7 +71,7 @@ class WatchedRate:
 
 
 class BoundRate:
-    def __init__(self, optimizer: Optimizer, configured: float | None, scheduler: Any) -> None:
+    def __init__(self, optimizer: Optimizer, configured: float, scheduler: Any) -> None:
         self._optimizer, self._configured, self._cells = optimizer, configured, RateCells(optimizer)
         if isinstance(optimizer, Rprop) or any(group.get("lr") is None for group in optimizer.param_groups):
             raise UsageError(
@@ -319,9 +319,8 @@ class BoundRate:
             peaks = [peaks[0], peaks[0] * self._configured / self.nominal]
         source = self._hand.source_of_first(written, shown, peaks)
         kind = "multiplies" if self._hand.relative else "replaces"
-        if (
-            self._configured and not self.user_shaped and source == peaks[1] != peaks[0]
-        ):  # it has applied that
+        writes_from_config = self._configured and not self.user_shaped and source == peaks[1] != peaks[0]
+        if writes_from_config:
             self.own = [each * self._configured / self.nominal for each in self.own]
             self.nominal = self._configured
         # It may be a second scheduler, or one that leaves no marks. The search takes tens of milliseconds.

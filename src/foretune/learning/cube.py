@@ -21,7 +21,7 @@ _GRID = np.linspace(0, 1, 129)
 _WARMUP, _SIGNED = Float(*WARMUPS, log=True), Float(-1, 1)
 
 
-class Chart:
+class Cube:
     """A point has a column for each parameter, as in the space, and then one for each of `shapes`.
 
     Shapes count from those of `centre`. With `coupled`, the rate counts as rate / (1 - momentum), as in SGD.
@@ -48,10 +48,10 @@ class Chart:
             for name, control in self._controls.items()
         }
 
-    def variants(self, centre: Design) -> list["Chart"]:
+    def variants(self, centre: Design) -> list["Cube"]:
         """Nothing but the results tells whether the optimiser's steps grow with its momentum."""
         both = self._rate and MOMENTUM in self._controls and self._controls[MOMENTUM].complement
-        return [Chart(self.space, centre, coupled) for coupled in ([False, True] if both else [False])]
+        return [Cube(self.space, centre, coupled) for coupled in ([False, True] if both else [False])]
 
     def point(self, design: Design) -> Floats:
         rate = [_WARMUP.encode(design.warmup), _SIGNED.encode(design.bend)] if self._rate else []

@@ -1,11 +1,8 @@
-"""What makes a step repeatable: batches by position, and the state of the random number generators."""
+"""A job's batches by position, so that any step can be run again."""
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -59,34 +56,3 @@ class Feed:
 class _Rows(torch.utils.data.Dataset):
     def __getitem__(self, rows: Any) -> Any:
         return rows
-
-
-class Luck:
-    """The global generators of PyTorch, NumPy and Python as they are now, and some of a loader's own."""
-
-    def __init__(self, generators: Sequence[torch.Generator]) -> None:
-        gpus = torch.cuda.default_generators  # empty until CUDA is in use
-        self._torch = [(one, one.get_state()) for one in (torch.default_generator, *gpus, *generators)]
-        self._numpy, self._python = np.random.get_state(), random.getstate()
-
-    def restore(self) -> None:
-        for generator, state in self._torch:
-            generator.set_state(state)
-        np.random.set_state(self._numpy)
-        random.setstate(self._python)
-
-
-@contextmanager
-def seeded(seed: int, generators: Sequence[torch.Generator]) -> Iterator[None]:
-    """Afterwards the caller's own random numbers go on as if nothing had been drawn."""
-    before = Luck(generators)
-    try:
-        for generator in generators:
-            generator.manual_seed(seed)
-        torch.manual_seed(seed)
-        np.random.seed(seed % 2**32)
-        random.seed(seed)
-        with torch.enable_grad():
-            yield
-    finally:
-        before.restore()

@@ -1,4 +1,4 @@
-"""A user's curve, plans and context runs as a question for the network."""
+"""A user's curve, plans and context runs as the network's inputs, and what reads its answer back."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from foretune.errors import UsageError
-from foretune.forecasting.pretrained.features import CONTEXT_RUNS, TOKENS, Question, pose
-from foretune.forecasting.pretrained.tracks import POINTS, Scale, binned, table_of, tracks_of
+from foretune.forecasting.pretrained.features import CONTEXT_RUNS, TOKENS, Inputs, inputs_of
+from foretune.forecasting.pretrained.scale import Scale
+from foretune.forecasting.pretrained.tracks import POINTS, binned, table_of, tracks_of
 from foretune.logs.names import CONTROLS
 from foretune.records.curve import Curve, Floats
+from foretune.records.intervals import midpoints
 from foretune.records.protocols import Plan
 
 PARTS = 4  # of each future interval, so that a decay inside it shows
@@ -21,7 +23,7 @@ PAST_POINTS = POINTS - PARTS * TOKENS
 
 @dataclass(frozen=True)
 class Inquiry:
-    question: Question  # a row for each plan
+    inputs: Inputs  # a row for each plan
     steps: Floats  # of the future points
     scale: Scale
     scatter: Floats  # of recent measurements around the bins that they were averaged into
@@ -46,7 +48,7 @@ def _with_future(past: Floats, curve: Curve, future: Floats, plan: Plan | None) 
     table = np.concatenate([past, rows])
     if plan is None:
         return table
-    probes = (edges[:-1, None] + np.diff(edges)[:, None] * (np.arange(PROBES) + 0.5) / PROBES).ravel()
+    probes = midpoints(edges[:-1], edges[1:], PROBES).ravel()
     planned = plan(np.floor(probes) if np.all(future == np.floor(future)) else probes)
     for column, name in enumerate(CONTROLS, start=3):
         values = np.broadcast_to(
@@ -117,11 +119,11 @@ def inquire(
     beside = (
         tracks_of(others, metric, scale).map(lambda x: x.expand(len(plans), *x.shape)) if others else None
     )
-    question = pose(tracks_of(tables, metric, scale), now, end, beside)
+    inputs = inputs_of(tracks_of(tables, metric, scale), now, end, beside)
 
     recent = slice(-min(max(len(steps) // 4, 1), 4096), None)
     measured = scale.forward(values[recent])
     means = binned(steps[recent], measured, past[:, 0])
     with np.errstate(invalid="ignore"):
         scatter = measured - means[np.searchsorted(past[:, 0], steps[recent])]
-    return Inquiry(question, future, scale, np.append(scatter[np.isfinite(scatter)], 0))
+    return Inquiry(inputs, future, scale, np.append(scatter[np.isfinite(scatter)], 0))

@@ -35,7 +35,7 @@ def reference_group(values: Sequence[float], *wanted: float | None) -> int:
 class GroupValue:
     """A number in each parameter group. Groups keep their ratios, and a group with none gets none."""
 
-    def __init__(self, optimizer: Optimizer, name: str, configured: float | None) -> None:
+    def __init__(self, optimizer: Optimizer, name: str, configured: float) -> None:
         self._optimizer, self._name = optimizer, name
         values = [self._get(group) for group in optimizer.param_groups]
         if all(value is None for value in values):
@@ -181,7 +181,7 @@ def _find_dropouts(model: nn.Module | None, patterns: Mapping[str, Sequence[str]
 def locate(
     optimizer: Optimizer,
     model: nn.Module | None,
-    configured: Mapping[str, float | None],
+    configured: Mapping[str, float],
     targets: Mapping[str, Target],
 ) -> tuple[dict[str, GroupValue], dict[str, Dropouts | Setter]]:
     """The controls in the optimiser's groups, and those that act in the forward pass."""
