@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 import foretune as ft
 from foretune.cli.app import app
-from foretune.cli.forecast_report import answer, as_parts
+from foretune.cli.forecast_answers import answer
+from foretune.cli.forecast_report import as_parts
 from foretune.errors import UsageError
 
 EXAMPLE = Path(__file__).parents[2] / "examples/half_a_run.csv"
@@ -146,3 +147,10 @@ def test_a_study_is_pooled_fine_tuned_on_and_used_as_context(tmp_path):
         for options in ([], ["--forecaster", tuned], ["--context", store])
     )
     assert plain not in others
+
+
+def test_a_study_in_postgresql_is_pooled(tmp_path, postgresql_url):
+    with ft.Study({"x": ft.Float(1, 2)}, minimize="val_loss", store=postgresql_url) as study:
+        study.add({"x": 1}, 2, curve=ft.Curve([1, 2], {"val_loss": [3, 2]}))
+    command("pool", postgresql_url, "--out", tmp_path / "pool.csv")
+    assert ft.read_log(tmp_path / "pool.csv").last("val_loss") == 2

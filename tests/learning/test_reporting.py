@@ -10,10 +10,11 @@ import torch
 
 import foretune as ft
 from foretune.learning.corpus import series_of
-from foretune.learning.picture import draw
+from foretune.learning.picture import picture_of
 from foretune.learning.recipes import LEARNED, PLAIN
 from foretune.learning.report import Comparison, score_table, summarise, write_report
 from foretune.learning.rounds import median_final
+from foretune.plots import learning as panels
 from foretune.records.trial import Objective, State
 
 SPACE = {"lr": ft.Float(1e-3, 0.3, log=True, live=True)}
@@ -23,6 +24,10 @@ STEPS = 24
 def learn(train, **options):
     defaults = {"minimize": "loss", "steps": STEPS, "runs": 8, "method": "ppo", "store": ":memory:"}
     return ft.learn(train, SPACE, **defaults | options)
+
+
+def draw(*arguments):
+    return panels.draw(picture_of(*arguments))
 
 
 def unbound(run):

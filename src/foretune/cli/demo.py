@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,8 +9,6 @@ import typer
 
 from foretune.cli.learn import print_summary, stages
 from foretune.cli.output import print_json
-
-_COLUMNS, _ROWS = 60, 6
 
 
 def demo(
@@ -26,31 +23,17 @@ def demo(
     """
     print("Learning the rate, decay and momentum of an MLP on MNIST-1D.", file=sys.stderr, flush=True)
     from foretune.learning import job
+    from foretune.plots import terminal
     from foretune.tasks import load_task
 
     with stages(announce=True) as progress:
-        options = job.Options(out, None, runs, None, seed, "simple", False, 1, progress)
+        options = job.Options(out=out, runs=runs, seed=seed, progress=progress)
         summary = job.run_task(load_task("mnist1d"), None, options)
     if as_json:
         print_json(summary)
         return
-    print(f"\n{chart(json.loads(Path(summary['files']['schedule']).read_text()))}\n")
+    table = json.loads(Path(summary["files"]["schedule"]).read_text())
+    marks = terminal.UNICODE_BARS if terminal.is_unicode(sys.stdout) else terminal.ASCII_BARS
+    print(f"\n{terminal.draw_schedule(table, marks)}\n")
     print_summary(summary)
     print(f"\nThe whole picture: {Path(summary['files']['report']).resolve().as_uri()}")
-
-
-def chart(table: Mapping[str, Sequence[float]]) -> str:
-    """Each control of an exported schedule over time, as columns of characters that rise from zero."""
-    import numpy as np
-
-    marks = " ▁▂▃▄▅▆▇█" if "utf" in (sys.stdout.encoding or "").lower() else "  ...::##"
-    steps, lines = table["steps"], []
-    for name in list(table)[1:]:
-        values = np.interp(np.linspace(0, steps[-1], _COLUMNS), steps, table[name])
-        rows = _ROWS if name == "lr" else _ROWS // 2
-        eighths = np.round(8 * rows * values / (values.max() or 1)).astype(int)
-        lines.append(f"{name}, from 0 to {values.max():.3g}")
-        lines += ["  |" + "".join(marks[n] for n in np.clip(eighths - 8 * row, 0, 8)) for row in range(rows)][
-            ::-1
-        ]
-    return "\n".join([*lines, f"  step 0{steps[-1] + 1:>{_COLUMNS - 5}}"])

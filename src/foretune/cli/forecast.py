@@ -1,25 +1,21 @@
 """`foretune forecast`: where a run will end, from its log."""
 
 import gc
-import shutil
 import sys
-import textwrap
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foretune.cli.output import format_table, print_json
+from foretune.cli.output import print_json
+from foretune.cli.sources import read_curves
 from foretune.errors import UsageError
-from foretune.messages import printable
 
 if TYPE_CHECKING:
-    from foretune.forecasting.answers.future import Future
     from foretune.logs import Log
-    from foretune.records.protocols import Schedule
+    from foretune.records.protocols import Forecaster, Schedule
 
 EXAMPLE = Path(__file__).with_name("half_a_run.csv")
 
@@ -54,7 +50,7 @@ def forecast(
         int, typer.Option(min=0, max=20, help="From how many earlier points to forecast the latest value.")
     ] = 1,
     context: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Option(metavar="PATH", help="Other runs of the same task: logs, a folder or a study."),
     ] = None,
     run: Annotated[str | None, typer.Option(help="Which run, where the log holds several.")] = None,
@@ -80,8 +76,9 @@ def forecast(
         raise UsageError("give either the path of a log, or --example for one that comes with foretune")
     path = log or EXAMPLE
 
-    from foretune.cli import forecast_report as report
-    from foretune.cli.fine_tune import load_forecaster, read_curves
+    from foretune.cli.forecast_answers import answer
+    from foretune.cli.forecast_follow import follow_log
+    from foretune.cli.forecast_report import print_report, save_report
     from foretune.forecasting.answers import future as answers
     from foretune.forecasting.answers.estimate import tails
     from foretune.logs import open_log
@@ -94,8 +91,8 @@ def forecast(
         raise UsageError("--target belongs to one metric: give a single --metric with it")
     schedules = {name: _schedule(name) for name in schedule or ()}
     files = {name: table for name, table in schedules.items() if not isinstance(table, str)}
-    others = [curve for path in context or () for curve in read_curves(path)]
-    model = None if forecaster is None else load_forecaster(forecaster)
+    others = read_curves(context or ())
+    model = None if forecaster is None else _load(forecaster)
     shares = [(count + 1) / (backtests + 1) for count in range(backtests)]
 
     def tell(found: "Log") -> bool:
@@ -106,20 +103,20 @@ def forecast(
             answers.forecast(found.curve, name, until, followed, others, seed, maximize, samples, model)
             for name in names
         ]
-        results = [report.answer(each, level, target, files if compare else None, shares) for each in futures]
+        results = [answer(each, level, target, files if compare else None, shares) for each in futures]
         if plot is not None:
-            _save(plot, futures, results)
+            save_report(plot, futures, results)
         if as_json:
             result = {"run": futures[0].question.curve.name, "notes": found.notes, "forecasts": results}
             print_json(result, indent=None if follow else 2)
         else:
             if follow and sys.stdout.isatty():
                 print("\x1b[H\x1b[2J", end="")
-            _print(futures, results, found.notes)
+            print_report(futures, results, found.notes)
         return any(result["diverged_at"] is not None for result in results)
 
     if follow:
-        _follow(path, lambda: open_log(path, run), tell, until, every)
+        follow_log(path, lambda: open_log(path, run), tell, until, every)
     else:
         with _no_collection():
             tell(open_log(path, run))
@@ -136,6 +133,12 @@ def _no_collection() -> Iterator[None]:
         gc.enable()
 
 
+def _load(folder: Path) -> "Forecaster":
+    from foretune.forecasting.pretrained.model import PretrainedForecaster
+
+    return PretrainedForecaster.load(folder)
+
+
 def _schedule(name: str) -> "Schedule | str":
     from foretune.forecasting.answers.comparison import CHANGES
     from foretune.logs.schedule_file import read_schedule
@@ -148,80 +151,3 @@ def _schedule(name: str) -> "Schedule | str":
         raise UsageError(f"--schedule {name} is not a file, nor one of {choices}")
     steps, controls = read_schedule(Path(name))
     return Table(steps, **controls)
-
-
-def _print(futures: "Sequence[Future]", results: Sequence[dict[str, Any]], notes: Sequence[str]) -> None:
-    from foretune.cli.forecast_report import as_parts, headline
-    from foretune.plots import terminal
-    from foretune.plots.style import Heading, Table
-
-    marks = terminal.UNICODE if (sys.stdout.encoding or "").lower().startswith("utf") else terminal.ASCII
-    width = min(shutil.get_terminal_size().columns, 100)
-
-    def paragraph(text: str) -> str:
-        """A terminal would break lines inside words. In a pipe each stays whole, to be searched."""
-        text = printable(text)
-        return (
-            textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False) if on_screen else text
-        )
-
-    on_screen, lines = sys.stdout.isatty(), []
-    for future, result in zip(futures, results, strict=True):
-        lines += [printable(headline(result)), ""]
-        if len(future.question.seen[0]):
-            lines += [terminal.draw(future.fan(result["level"]), width, marks=marks), ""]
-        for part in as_parts(result):
-            if isinstance(part, Table):
-                lines.append(format_table(part.header, part.rows))
-            else:
-                lines += ["", paragraph(part.text)] if isinstance(part, Heading) else [paragraph(part)]
-        lines.append("")
-    lines += [paragraph(f"Note on the log: {note}.") for note in notes]
-    print("\n".join(lines).rstrip(), flush=True)
-
-
-def _save(path: Path, futures: "Sequence[Future]", results: Sequence[dict[str, Any]]) -> None:
-    from foretune.cli.forecast_report import as_parts, headline
-    from foretune.plots.forecast import draw, save
-    from foretune.plots.style import Heading
-
-    figure = draw([future.fan(results[0]["level"]) for future in futures])
-    text = [part for result in results for part in (Heading(headline(result)), *as_parts(result))]
-    save(figure, path, f"Forecast of {futures[0].question.curve.name}", text)
-
-
-def _follow(
-    path: Path, read: "Callable[[], Log]", tell: "Callable[[Log], bool]", until: float | None, every: float
-) -> None:
-    """Until the run reaches its horizon or diverges, or Ctrl-C. It waits for a log that is not ready."""
-    if not path.exists():
-        read()  # refuses it: a misspelt name would be waited for in vain
-    state, told, complaint = None, None, None
-    try:
-        while True:
-            try:
-                if state != (state := _state(path)) and told != (told := _latest(found := read())):
-                    end = until or found.curve.horizon
-                    if end and found.curve.last_step >= end:
-                        print(f"The run has reached step {end:,.10g}.", file=sys.stderr)
-                        return
-                    if tell(found):
-                        return
-            except (UsageError, FileNotFoundError) as error:
-                if complaint != (complaint := str(error)):
-                    print(f"foretune: waiting, since {printable(complaint)}", file=sys.stderr)
-            time.sleep(every)
-    except KeyboardInterrupt:
-        return
-
-
-def _latest(log: "Log") -> str:
-    """Changes with each new measurement, but not when a checkpoint or a plot appears in the run's folder."""
-    return repr([log.curve.last_step, *map(log.curve.last, log.curve.metric_names)])
-
-
-def _state(path: Path) -> list[tuple[int, int]]:
-    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-    # SQLite may write to a journal beside the database, and leave the database itself unchanged.
-    files += [journal] if (journal := Path(f"{path}-wal")).exists() else []
-    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]

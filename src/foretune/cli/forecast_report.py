@@ -1,76 +1,52 @@
-"""What `foretune forecast` says: the answers as plain data, and those data as lines and tables."""
+"""The answers of `foretune forecast` in words and tables, for the terminal or a page."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from foretune.forecasting.answers.comparison import CLEAR, Alternative
+from foretune.cli.forecast_answers import Answers
+from foretune.cli.output import format_table
+from foretune.forecasting.answers.comparison import CLEAR
 from foretune.forecasting.answers.future import Future
+from foretune.messages import printable
+from foretune.plots import terminal
+from foretune.plots.forecast import draw, save
 from foretune.plots.style import Heading, Table
-from foretune.records.protocols import Schedule
-
-Answers = dict[str, Any]
 
 
-def answer(
-    future: Future,
-    level: float,
-    target: float | None,
-    schedules: Mapping[str, Schedule] | None,
-    shares: Sequence[float],
-) -> Answers:
-    """With `schedules`, even none, the answers include the comparison."""
-    question = future.question
-    steps, values = question.seen
-    median, low, high = future.path(level)
-    answers = {
-        "metric": future.metric,
-        "maximize": future.maximize,
-        "until": future.until,
-        "level": level,
-        "assumptions": future.assumptions,
-        "too_early": future.too_early,
-        "latest": {"step": steps[-1], "value": values[-1]} if len(steps) else None,
-        "final": future.final.summary(level),
-        "best": future.best.summary(level),
-        "chance_of_diverging": future.chance_of_diverging,
-        "diverged_at": question.diverged_at,
-        "blown_up_at": future.blown_up_at,
-        "target": None,
-        "comparison": None,
-        "backtest": [
-            {"from": test.start, "to": test.end, **test.forecast.summary(level), "actual": test.actual}
-            | {"last_seen": test.last_seen, "covered": test.covers(level)}
-            for test in future.backtest(shares)
-        ],
-        "path": {"steps": future.steps, "median": median, "low": low, "high": high},
-    }
-    if target is not None:
-        reach = future.reach(target)
-        step = reach.step.summary(level)
-        answers["target"] = {"value": target, "chance": reach.chance, "already": reach.already, "step": step}
-    if schedules is not None and question.is_open and question.until > question.curve.last_step:
-        comparison = future.compare(schedules)
-        answers["comparison"] = {
-            "schedules": [_alternative(row, level) for row in comparison.alternatives],
-            "best": comparison.best,
-            "decays": [
-                {"start": start} | _alternative(row, level) for start, row in comparison.decays.items()
-            ],
-            "best_decay_start": comparison.best_decay_start,
-            "good_decay_starts": comparison.good_decay_starts,
-        }
-    return answers
+def print_report(futures: Sequence[Future], results: Sequence[Answers], notes: Sequence[str]) -> None:
+    marks = terminal.UNICODE if terminal.is_unicode(sys.stdout) else terminal.ASCII
+    width = min(shutil.get_terminal_size().columns, 100)
+
+    def paragraph(text: str) -> str:
+        """A terminal would break lines inside words. In a pipe each stays whole, to be searched."""
+        text = printable(text)
+        return (
+            textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False) if on_screen else text
+        )
+
+    on_screen, lines = sys.stdout.isatty(), []
+    for future, result in zip(futures, results, strict=True):
+        lines += [printable(headline(result)), ""]
+        if len(future.question.seen[0]):
+            lines += [terminal.draw(future.fan(result["level"]), width, marks=marks), ""]
+        for part in as_parts(result):
+            if isinstance(part, Table):
+                lines.append(format_table(part.header, part.rows))
+            else:
+                lines += ["", paragraph(part.text)] if isinstance(part, Heading) else [paragraph(part)]
+        lines.append("")
+    lines += [paragraph(f"Note on the log: {note}.") for note in notes]
+    print("\n".join(lines).rstrip(), flush=True)
 
 
-def _alternative(row: Alternative, level: float) -> Answers:
-    return {
-        "name": row.name,
-        "description": row.description,
-        "final": row.final,
-        "difference": row.difference.summary(level),
-        "chance_better": row.chance_better,
-    }
+def save_report(path: Path, futures: Sequence[Future], results: Sequence[Answers]) -> None:
+    figure = draw([future.fan(results[0]["level"]) for future in futures])
+    text = [part for result in results for part in (Heading(headline(result)), *as_parts(result))]
+    save(figure, path, f"Forecast of {futures[0].question.curve.name}", text)
 
 
 def headline(answers: Answers) -> str:

@@ -101,7 +101,16 @@ def learn(
     # What the user's code prints must not spoil the JSON.
     with stages() as progress, quiet_stdout(as_json):
         options = job.Options(
-            out, store, runs, check, seed, method.value, paper, where, progress, earlier or None
+            out=out,
+            runs=runs,
+            seed=seed,
+            progress=progress,
+            store=store,
+            check=check,
+            method=method.value,
+            paper=paper,
+            workers=where,
+            earlier=earlier or None,
         )
         if is_function:
             train, problem = _load(target, steps, minimize, maximize)
@@ -165,6 +174,8 @@ def _load(
 @contextmanager
 def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     """A bar for the current stage on a terminal. With `announce`, each stage also leaves a line behind."""
+    from foretune.learning.runs import counts_updates
+
     with ExitStack() as stack:
         bars: dict[str, Callable[[float], None]] = {}
 
@@ -173,7 +184,7 @@ def stages(announce: bool = False) -> Iterator[Callable[[str, int, int], None]]:
                 stack.close()
                 bars.clear()
                 if announce:
-                    unit = "update" if ":" in stage else "real run"
+                    unit = "update" if counts_updates(stage) else "real run"
                     print(f"{stage} ({total} {unit}{'s' * (total > 1)})", file=sys.stderr, flush=True)
                 bars[stage] = stack.enter_context(progress_bar(stage, total))
             bars[stage](done)

@@ -10,7 +10,7 @@ from foretune.learning.budget import FEWEST_RUNS
 from foretune.learning.designs import middle_of
 from foretune.learning.earlier import Earlier, read_earlier, source_of
 from foretune.learning.recipes import Learned, default_recipe, first_recipe, paper_recipe
-from foretune.learning.runs import Progress, RealRuns, flaw, own_trials
+from foretune.learning.runs import Progress, RealRuns, counts_updates, flaw, own_trials
 from foretune.messages import log, short
 from foretune.records.numbers import whole
 from foretune.records.trial import Objective, State
@@ -110,7 +110,7 @@ def learn(
 
 
 def _announce(study: Study, runs: int, stage: str, done: int, total: int) -> None:
-    if ":" in stage:  # such as "round 1: policy", which counts quick updates
+    if counts_updates(stage):
         if done == total:
             announce(f"{stage} trained")
     elif done:

@@ -15,24 +15,24 @@ from foretune.learning.api import learn
 from foretune.learning.budget import FEWEST_RUNS
 from foretune.learning.race import race
 from foretune.learning.recipes import Learned, request_for
-from foretune.learning.report import Comparison, summarise, write_report
+from foretune.learning.report import Comparison, write_report
 from foretune.learning.runs import CHECK, Progress, RealRuns, Request
 from foretune.run import Run
 from foretune.schedules import Constant
 from foretune.tasks import Task
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Options:
     out: Path
-    store: str | None
     runs: int  # in all, the fresh ones included
-    check: int | None  # fresh seeds for each schedule
     seed: int
-    method: str
-    paper: bool
-    workers: Workers
     progress: Progress
+    store: str | None = None
+    check: int | None = None  # fresh seeds for each schedule
+    method: str = "simple"
+    paper: bool = False
+    workers: Workers = 1
     earlier: Sequence[str] | None = None
 
     def split(self, schedules: int) -> tuple[int, dict[str, Any]]:
@@ -89,6 +89,6 @@ def _write(out: Path, title: str, learned: Learned, comparison: Comparison) -> d
     written["schedule"].write_text(json.dumps(learned.policy.export()) + "\n")
     if learned.forecaster is not None:
         written["forecaster"] = learned.forecaster.save(out / "forecaster")
-    write_report(out, f"A learned schedule for {title}", learned, comparison)
+    summary = write_report(out, f"A learned schedule for {title}", learned, comparison)
     written |= {"report": out / "report.html", "picture": out / "report.png"}
-    return summarise(learned, comparison) | {"files": {name: str(path) for name, path in written.items()}}
+    return summary | {"files": {name: str(path) for name, path in written.items()}}

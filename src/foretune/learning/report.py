@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from foretune.learning.picture import draw
+from foretune.learning.picture import picture_of
 from foretune.learning.recipes import Learned
 from foretune.learning.rounds import median_final
+from foretune.plots.learning import draw
 from foretune.plots.style import Heading, Table, write_page
 from foretune.records.trial import State, Trial
 
@@ -115,10 +116,10 @@ def _cell(number: float | None) -> str:
     return "-" if number is None else "diverged" if np.isinf(number) else f"{number:.4g}"
 
 
-def write_report(folder: Path, title: str, learned: Learned, comparison: Comparison) -> None:
-    """Write report.html, which needs no other file, and its picture as report.png."""
+def write_report(folder: Path, title: str, learned: Learned, comparison: Comparison) -> dict[str, Any]:
+    """Write report.html, which needs no other file, and its picture as report.png. Returns the summary."""
     summary = summarise(learned, comparison)
-    figure = draw(learned, comparison.trials, summary)
+    figure = draw(picture_of(learned, comparison.trials, summary))
     figure.savefig(folder / "report.png")
     rounds = [
         [number, one["runs"], *map(_cell, cells)]
@@ -150,3 +151,4 @@ def write_report(folder: Path, title: str, learned: Learned, comparison: Compari
             Table(("stage", "runs"), list(learned.spent.items())),
         ],
     )
+    return summary

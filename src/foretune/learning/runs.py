@@ -35,6 +35,11 @@ class _StreakError(UsageError):
     """Leaves a batch early."""
 
 
+def counts_updates(stage: str) -> bool:
+    """Whether a stage's progress is in a network's updates, as in "round 1: policy", and not in real runs."""
+    return ":" in stage
+
+
 def own_trials(study: Study) -> list[Trial]:
     """The ended trials of the search in hand, without those that it has set aside."""
     metadata = study.metadata

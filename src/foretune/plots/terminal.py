@@ -1,4 +1,7 @@
-"""A forecast drawn in characters, with no plotting library to load."""
+"""A forecast or a schedule drawn in characters, with no plotting library to load."""
+
+from collections.abc import Mapping, Sequence
+from typing import TextIO
 
 import numpy as np
 
@@ -7,6 +10,11 @@ from foretune.plots.forecast import Fan, thinned
 # What was seen, the median, the band, and the axes' upright, corner and floor.
 UNICODE = "\N{BULLET}\N{BOX DRAWINGS HEAVY HORIZONTAL}\N{LIGHT SHADE}\u2502\u2514\u2500"
 ASCII = "*=.|+-"
+UNICODE_BARS, ASCII_BARS = " ▁▂▃▄▅▆▇█", "  ...::##"  # by eighths of a row
+
+
+def is_unicode(stream: TextIO) -> bool:
+    return (stream.encoding or "").lower().startswith("utf")
 
 
 def draw(fan: Fan, width: int = 80, height: int = 12, marks: str = UNICODE) -> str:
@@ -45,3 +53,16 @@ def draw(fan: Fan, width: int = 80, height: int = 12, marks: str = UNICODE) -> s
     )
     axis = left + key.center(columns - len(left) - len(right)) + right
     return "\n".join([*lines, f"{'':{margin}} {corner}{floor * columns}", f"{'':{margin}}  {axis}"])
+
+
+def draw_schedule(table: Mapping[str, Sequence[float]], marks: str, width: int = 60) -> str:
+    """Each control of an exported schedule over time, as bars that rise from zero."""
+    steps, lines = table["steps"], []
+    for name in list(table)[1:]:
+        values = np.interp(np.linspace(0, steps[-1], width), steps, table[name])
+        rows = 6 if name == "lr" else 3
+        eighths = np.round(8 * rows * values / (values.max() or 1)).astype(int)
+        lines.append(f"{name}, from 0 to {values.max():.3g}")
+        for row in reversed(range(rows)):
+            lines.append("  |" + "".join(marks[n] for n in np.clip(eighths - 8 * row, 0, 8)))
+    return "\n".join([*lines, f"  step 0{steps[-1] + 1:>{width - 5}}"])
