@@ -9,12 +9,13 @@ from foretune import __version__
 from foretune.cli.dashboard import dashboard
 from foretune.cli.demo import demo
 from foretune.cli.export import export
-from foretune.cli.fine_tune import fine_tune, pool
+from foretune.cli.fine_tune import fine_tune
 from foretune.cli.forecast import forecast
 from foretune.cli.inspect import inspect
 from foretune.cli.learn import learn
+from foretune.cli.pool import pool
 from foretune.cli.show import show
-from foretune.cli.tune import tune
+from foretune.cli.tune import TuneCommand, tune
 from foretune.errors import UsageError
 
 app = typer.Typer(
@@ -25,7 +26,7 @@ app = typer.Typer(
 )
 app.command()(forecast)
 app.command()(demo)
-app.command()(tune)
+app.command(cls=TuneCommand)(tune)
 app.command()(learn)
 app.command()(inspect)
 app.command()(fine_tune)
