@@ -12,8 +12,6 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "work"
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -64,14 +62,6 @@ def run_cached(function: Callable, cases: Iterable[tuple], cache: Path, jobs: in
             for future in as_completed(futures):
                 keep(futures[future], future.result())
     return {case: results[case] for case in cases}
-
-
-def interval(values: Sequence[float], statistic: Callable = np.mean, level: float = 0.9) -> tuple[float, ...]:
-    """The statistic and the ends of its bootstrap interval. For a paired comparison, pass the differences."""
-    array = np.asarray(values, dtype=float)
-    resampled = statistic(np.random.default_rng(0).choice(array, (4000, len(array))), axis=1)
-    low, high = np.quantile(resampled, [(1 - level) / 2, (1 + level) / 2])
-    return float(statistic(array)), float(low), float(high)
 
 
 def machine() -> str:

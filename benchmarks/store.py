@@ -17,6 +17,7 @@ import sqlalchemy
 import foretune as ft
 from benchmarks import harness
 from benchmarks.clocks import Work, wall_seconds
+from benchmarks.search.tuners import peer_study
 from benchmarks.services import postgresql
 
 NAMES = [f"x{index}" for index in range(10)]
@@ -61,7 +62,7 @@ def optuna_study(storage=None):
 
 
 def rustuna_study(storage=None):
-    return rustuna.create_study(storage=storage, sampler=rustuna.samplers.RandomSampler())
+    return peer_study("rustuna random", None, storage=storage)
 
 
 def trials_a_second(study, function, trials: int) -> float:

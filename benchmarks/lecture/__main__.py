@@ -1,4 +1,7 @@
-"""Random search, TPE, the Gaussian process and its variants: `python -m benchmarks.lecture [part]`."""
+"""Random search, TPE, the Gaussian process and its variants.
+
+python -m benchmarks.lecture [part]
+"""
 
 import argparse
 from collections.abc import Callable
@@ -7,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import IMAGES, WORK, run_cached, write_section
+from benchmarks import harness
 from benchmarks.lecture import grids, models
 from benchmarks.lecture.clock import Method, simulate, with_first_trial
 from benchmarks.lecture.problem import Problem
@@ -52,7 +55,7 @@ def _searches(
         return simulate(problem(seed), methods[name], seed, trials, seconds)
 
     cases = [(name, seed, trials, seconds) for seed in range(seeds) for name in methods]
-    results = run_cached(search, cases, file)
+    results = harness.run_cached(search, cases, file)
     searches = {name: [results[name, seed, trials, seconds] for seed in range(seeds)] for name in methods}
     # TPE and the GP open at the centre of the ranges, which can be a head start that owes nothing to a model.
     random, modelled, *_ = searches.values()
@@ -88,7 +91,7 @@ def _variants(options: argparse.Namespace) -> list[tuple[Comparison, list[Claim]
 
 def main() -> None:
     parts = {"samplers": _samplers, "variants": _variants}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default, both")
     parser.add_argument("--cifar", type=Path, help="a folder with CIFAR-10; by default it is downloaded")
     parser.add_argument("--seeds", type=int)
@@ -96,16 +99,16 @@ def main() -> None:
     parser.add_argument(
         "--cache",
         type=Path,
-        default=WORK / "lecture",
+        default=harness.WORK / "lecture",
         help="after a change to a sampler, delete all in it but the grids, *-runs.jsonl",
     )
     options = parser.parse_args()
     for part in [options.part] if options.part else parts:
         with threadpool_limits(1):
             compared = parts[part](options)
-        draw([comparison for comparison, _ in compared], IMAGES / f"lecture-{part}.png")
+        draw([comparison for comparison, _ in compared], harness.IMAGES / f"lecture-{part}.png")
         tables = (f"{results_table(each)}\n\n{claims_table(each, claims)}" for each, claims in compared)
-        write_section(f"lecture-{part}", "\n\n".join(tables))
+        harness.write_section(f"lecture-{part}", "\n\n".join(tables))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import interval, table
+from benchmarks.estimates import bootstrap
+from benchmarks.harness import table
 from foretune.plots.style import COLOURS, new_figure, tidy
 
 _CLOCK, _VALIDATION, _TEST = range(3)
@@ -50,12 +51,12 @@ class Claim:
 
 def verdict(differences: np.ndarray) -> str:
     """On a claim that the paired differences are below zero."""
-    _, low, high = interval(differences)
+    _, low, high = bootstrap(differences)
     return "held" if high < 0 else "reversed" if low > 0 else "not shown"
 
 
 def _spread(losses: np.ndarray) -> str:
-    return "{:.2f} ({:.2f} to {:.2f}), worst {:.1f}".format(*interval(losses.ravel()), losses.max())
+    return f"{bootstrap(losses.ravel()):.2f}, worst {losses.max():.1f}"
 
 
 def results_table(comparison: Comparison) -> str:
@@ -86,7 +87,7 @@ def claims_table(comparison: Comparison, claims: list[Claim]) -> str:
             - comparison.score(claim.loser, claim.against, column)
             for column in (_TEST, _VALIDATION)
         )
-        gaps = ["{:+.2f} ({:+.2f} to {:+.2f})".format(*interval(each)) for each in (test, validation)]
+        gaps = [f"{bootstrap(each):+.2f}" for each in (test, validation)]
         rows.append([claim.text, verdict(test), gaps[0], f"{test.max():+.1f}", gaps[1]])
     return table(["Claim", "Verdict", "Test difference", "Worst seed", "Validation difference"], rows)
 
@@ -100,9 +101,8 @@ def draw(comparisons: list[Comparison], path: Path) -> None:
         times = np.linspace(0, comparison.seconds or min(ends), 81)
         for axes, against, moments in zip(row, ("trials", "time"), (trials, times), strict=True):
             for index, method in enumerate(comparison.searches):
-                mean, low, high = np.array(
-                    list(map(interval, comparison.picked(method, moments, against).T))
-                ).T
+                losses = comparison.picked(method, moments, against)
+                mean, low, high = np.transpose([bootstrap(column) for column in losses.T])
                 colour = ("0.65", "0.2", *COLOURS)[index]  # the first two are random
                 axes.plot(moments, mean, color=colour, label=method, linewidth=1.5)
                 axes.fill_between(moments, low, high, color=colour, alpha=0.12, linewidth=0)

@@ -25,18 +25,18 @@ def suggest(trial, space: ft.Space) -> dict:
     return config
 
 
-def peer_study(tuner: str, seed: int, **options):
-    """`tuner` is one of `PEERS` but Hyperopt. `options` go to Optuna's `create_study`."""
+def peer_study(tuner: str, seed: int | None, **options):
+    """`tuner` names Optuna or Rustuna and a sampler, as in `PEERS`. `options` go to `create_study`."""
     library, method = tuner.split()
+    kind = {"gp": "GP", "tpe": "TPE", "cmaes": "CmaEs", "random": "Random"}[method] + "Sampler"
     if library == "rustuna":
         import rustuna
 
-        return rustuna.create_study(sampler=rustuna.samplers.TPESampler(seed=seed))
+        return rustuna.create_study(sampler=getattr(rustuna.samplers, kind)(seed=seed), **options)
     import optuna
 
     optuna.logging.set_verbosity(logging.ERROR)
-    kind = {"gp": "GP", "tpe": "TPE", "cmaes": "CmaEs", "random": "Random"}[method]
-    sampler = getattr(optuna.samplers, f"{kind}Sampler")(seed=seed)
+    sampler = getattr(optuna.samplers, kind)(seed=seed)
     # Hyperband draws a trial's bracket from the study's name.
     return optuna.create_study(study_name=f"search {seed}", sampler=sampler, **options)
 

@@ -5,7 +5,6 @@ python -m benchmarks.timings [pattern] [--cpu] [--resume]
 The cases whose names match the pattern are measured; the table takes the others from earlier calls.
 """
 
-import argparse
 import json
 import logging
 import os
@@ -69,7 +68,7 @@ def lines(one: Case, results: list[dict | None]) -> list[list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression, such as 'runs|logs'")
     parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     parser.add_argument("--resume", action="store_true", help="measure only the cases with no result yet")

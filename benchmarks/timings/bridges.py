@@ -13,7 +13,6 @@ from benchmarks.search.tuners import peer_study, suggest
 from benchmarks.timings import inputs
 from benchmarks.timings.measuring import Row, case, fresh
 from benchmarks.timings.searches import SPACE, pruned
-from benchmarks.timings.studies import optuna_copy
 
 
 def _trial(steps: int) -> ft.Run:
@@ -122,7 +121,7 @@ def optuna_bridge(trials):
         "Optuna's Hyperband",
         partial(pruned, HyperbandPruner, trials),
     )
-    source = optuna_copy(SPACE, inputs.ended_trials(SPACE, 10 * trials))
+    source = inputs.optuna_copy(SPACE, inputs.ended_trials(SPACE, 10 * trials))
     yield Row("`import_study` of ten times as many", partial(import_study, source))
 
 

@@ -62,17 +62,6 @@ def weights(_):
     )
 
 
-def heated(runs: int, points: int, metrics: int) -> "ft.SeriesData":
-    """Rooms in a row, each warmed by the one before it."""
-    generator = np.random.default_rng(0)
-    heat, values = generator.random((runs, points)), np.full((runs, points, metrics), 10.0)
-    for point in range(1, points):
-        inflow = np.column_stack([10 + 20 * heat[:, point], values[:, point - 1, :-1]])
-        values[:, point] = 0.7 * values[:, point - 1] + 0.3 * inflow + generator.normal(0, 0.1, inflow.shape)
-    names = {"metric_names": [f"room{index}" for index in range(metrics)], "control_names": ["heat"]}
-    return ft.SeriesData(values, heat, **names)
-
-
 def _fitted(data: "ft.SeriesData"):
     fit = partial(ft.SeriesForecaster.fit, data, updates=30)
     yield Row("`SeriesForecaster.fit`, 30 updates", fit)
@@ -88,7 +77,7 @@ def series(runs):
         for point in range(forecaster.points):
             rollout.step(data.controls[:, point])
 
-    data = heated(runs, 20, 2)
+    data = inputs.heated(runs, 20, 2)
     curves = [
         ft.Curve(range(1, 21), dict(zip(data.metric_names, values.T, strict=True)), {"heat": heat[:, 0]})
         for values, heat in zip(data.values, data.controls, strict=True)
@@ -111,9 +100,9 @@ def series(runs):
 
 @case(30, "points, 50 runs", small=8)
 def long_series(points):
-    yield from _fitted(heated(50, points, 1))
+    yield from _fitted(inputs.heated(50, points, 1))
 
 
 @case(3, "metrics, 50 runs", small=1)
 def wide_series(metrics):
-    yield from _fitted(heated(50, 20, metrics))
+    yield from _fitted(inputs.heated(50, 20, metrics))

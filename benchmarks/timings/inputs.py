@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 import foretune as ft
+from benchmarks.search.tuners import peer_study
 
 REPORTS, STEPS = 25, 5000
 LIVE = {
@@ -31,8 +32,8 @@ def branching_space(count: int = 12) -> ft.Space:
     return ft.Space(parameters)
 
 
-def flat_space(count: int = 12) -> ft.Space:
-    return ft.Space({f"scale{index}": ft.Float(1e-3, 10, log=True) for index in range(count)})
+def flat_space() -> ft.Space:
+    return ft.Space({f"scale{index}": ft.Float(1e-3, 10, log=True) for index in range(12)})
 
 
 @functools.cache
@@ -97,11 +98,11 @@ def curve(rows: int, metrics: int = 6, seed: int = 0) -> ft.Curve:
     return ft.Curve(table["step"].to_numpy(), columns, {"lr": table["lr"].to_numpy()}, horizon=16 * rows)
 
 
-def log_folder(runs: int, rows: int = 200) -> str:
+def log_folder(runs: int) -> str:
     for run in range(runs):
         folder = Path("logs", f"sweep{run % 7}", f"version_{run}")
         folder.mkdir(parents=True)
-        log_table(rows, seed=run).write_csv(folder / "metrics.csv")
+        log_table(200, seed=run).write_csv(folder / "metrics.csv")
     return "logs"
 
 
@@ -123,8 +124,46 @@ def ended_trials(space: ft.Space, count: int) -> list[ft.Trial]:
     return trials
 
 
-def stored_study(trials: int, parameters: int = 12, store: str = "runs.db") -> ft.Study:
+def stored_study(trials: int, parameters: int = 12) -> ft.Study:
     space = branching_space(parameters)
-    study = ft.Study(space, minimize=["val_loss", "latency", "memory"], steps=STEPS, store=store, seed=0)
+    study = ft.Study(space, minimize=["val_loss", "latency", "memory"], steps=STEPS, store="runs.db", seed=0)
     study.add_all(ended_trials(space, trials))
     return study
+
+
+def optuna_copy(space: ft.Space, trials: list[ft.Trial]):
+    """An Optuna study of the same trials, on their first objective."""
+    import optuna
+
+    study = peer_study("optuna random", 0)
+    kinds = optuna.distributions
+    ranges = {
+        name: kinds.CategoricalDistribution(one.options)
+        if isinstance(one, ft.Choice)
+        else (kinds.IntDistribution if isinstance(one, ft.Int) else kinds.FloatDistribution)(
+            one.low, one.high, log=one.log
+        )
+        for name, one in space.parameters.items()
+    }
+    for trial in trials:
+        steps, values = trial.curve.series("val_loss")
+        study.add_trial(
+            optuna.trial.create_trial(
+                params=trial.config,
+                distributions={name: ranges[name] for name in trial.config},
+                value=trial.value,
+                intermediate_values=dict(zip(steps.tolist(), values.tolist(), strict=True)),
+            )
+        )
+    return study
+
+
+def heated(runs: int, points: int, metrics: int) -> "ft.SeriesData":
+    """Rooms in a row, each warmed by the one before it."""
+    generator = np.random.default_rng(0)
+    heat, values = generator.random((runs, points)), np.full((runs, points, metrics), 10.0)
+    for point in range(1, points):
+        inflow = np.column_stack([10 + 20 * heat[:, point], values[:, point - 1, :-1]])
+        values[:, point] = 0.7 * values[:, point - 1] + 0.3 * inflow + generator.normal(0, 0.1, inflow.shape)
+    names = {"metric_names": [f"room{index}" for index in range(metrics)], "control_names": ["heat"]}
+    return ft.SeriesData(values, heat, **names)

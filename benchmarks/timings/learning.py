@@ -21,7 +21,6 @@ def learn(runs):
 def _policy(intervals: int) -> "ft.Policy":
     import torch
 
-    from benchmarks.timings.forecasts import heated
     from foretune.control.frame import Frame
     from foretune.control.network import Network
     from foretune.records.trial import Objective
@@ -39,7 +38,7 @@ def _policy(intervals: int) -> "ft.Policy":
         typical,
         [1] * intervals,
     )
-    encoder = ft.SeriesForecaster.fit(heated(4, intervals, 1), updates=1).encoder
+    encoder = ft.SeriesForecaster.fit(inputs.heated(4, intervals, 1), updates=1).encoder
     return ft.Policy(frame, Network(encoder, torch.ones(1)))
 
 

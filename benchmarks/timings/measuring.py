@@ -1,10 +1,8 @@
 """What a case is, and how its calls and commands are timed."""
 
 import gc
-import json
 import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,17 +11,11 @@ from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.clocks import cost_of
+
 Call = Callable[[], object] | Sequence[str]  # a function, or the arguments of a new Python process
 
 _ENOUGH, _MOST_REPEATS = 0.1, 25  # a quick call is repeated for this many seconds, or this often
-# Linux counts the parent's memory in a child's peak, so a small process starts the one that is measured.
-_LAUNCHER = """
-import json, resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-wall, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps({"wall": wall, "cpu": used.ru_utime + used.ru_stime, "megabytes": used.ru_maxrss / 1024}))
-"""
 
 
 @dataclass(frozen=True)
@@ -65,12 +57,8 @@ def _sample(call: Call, clock: str) -> dict[str, float]:
         start = now()
         call()
         return {"seconds": now() - start}
-    command = [sys.executable, "-c", _LAUNCHER, sys.executable, *call]
-    ended = subprocess.run(command, capture_output=True, text=True)
-    if ended.returncode:
-        raise RuntimeError(f"python {' '.join(call)} failed:\n{ended.stderr}")
-    used = json.loads(ended.stdout)
-    return {"seconds": used[clock], "megabytes": used["megabytes"]}
+    used = cost_of([sys.executable, *call])
+    return {"seconds": used[clock], "megabytes": used["peak"] / 2**20}
 
 
 def _timed(call: Call, once: bool, clock: str) -> dict[str, float]:

@@ -6,7 +6,6 @@ import foretune as ft
 from benchmarks.search.tuners import minimize, peer_study, suggest
 from benchmarks.timings import inputs
 from benchmarks.timings.measuring import Row, case, fresh
-from benchmarks.timings.studies import optuna_copy
 
 SPACE = inputs.branching_space()
 STOPPERS = {
@@ -48,7 +47,7 @@ def _next_three(space: ft.Space, history: int):
     import optuna
 
     ended = inputs.ended_trials(space, history)
-    theirs = optuna_copy(space, ended)
+    theirs = inputs.optuna_copy(space, ended)
     theirs.sampler = optuna.samplers.GPSampler(seed=0)
     their_call = partial(theirs.optimize, lambda trial: inputs.loss_of(suggest(trial, space)), n_trials=3)
     for label, name in (("`samplers.GP`", "gp"), ("`samplers.Auto`, the default", "auto")):
@@ -78,10 +77,10 @@ def _stopped(name: str, trials: int, reports: int) -> None:
     study.optimize(partial(inputs.reporting, reports=reports), trials)
 
 
-def pruned_objective(trial, reports: int = inputs.REPORTS) -> float:
+def _pruned_objective(trial) -> float:
     import optuna
 
-    losses = inputs.losses(inputs.loss_of(suggest(trial, SPACE)), reports, trial.number).tolist()
+    losses = inputs.losses(inputs.loss_of(suggest(trial, SPACE)), inputs.REPORTS, trial.number).tolist()
     for step, loss in enumerate(losses, 1):
         trial.report(loss, step)
         if trial.should_prune():
@@ -90,9 +89,7 @@ def pruned_objective(trial, reports: int = inputs.REPORTS) -> float:
 
 
 def pruned(pruner, trials: int) -> None:
-    study = peer_study("optuna random", 0)
-    study.pruner = pruner()
-    study.optimize(pruned_objective, n_trials=trials)
+    peer_study("optuna random", 0, pruner=pruner()).optimize(_pruned_objective, n_trials=trials)
 
 
 @case(30, "trials of 25 reports", small=6)

@@ -18,38 +18,17 @@ def _rustuna(journal: str | None = None):
     import rustuna
 
     storage = journal and rustuna.storages.JournalFileStorage(journal)
-    return rustuna.create_study(storage=storage, sampler=rustuna.samplers.RandomSampler())
+    return peer_study("rustuna random", None, storage=storage)
 
 
 def _objective(trial) -> float:
     return inputs.loss_of(suggest(trial, SPACE))
 
 
-def optuna_copy(space: ft.Space, trials: list[ft.Trial]):
-    """An Optuna study of the same trials, on their first objective."""
-    import optuna
+def _importance(ours: ft.Study, theirs) -> Row:
+    from optuna.importance import get_param_importances
 
-    study = peer_study("optuna random", 0)
-    kinds = optuna.distributions
-    ranges = {
-        name: kinds.CategoricalDistribution(one.options)
-        if isinstance(one, ft.Choice)
-        else (kinds.IntDistribution if isinstance(one, ft.Int) else kinds.FloatDistribution)(
-            one.low, one.high, log=one.log
-        )
-        for name, one in space.parameters.items()
-    }
-    for trial in trials:
-        steps, values = trial.curve.series("val_loss")
-        study.add_trial(
-            optuna.trial.create_trial(
-                params=trial.config,
-                distributions={name: ranges[name] for name in trial.config},
-                value=trial.value,
-                intermediate_values=dict(zip(steps.tolist(), values.tolist(), strict=True)),
-            )
-        )
-    return study
+    return Row("`Study.importance`", ours.importance, "Optuna", partial(get_param_importances, theirs))
 
 
 @case(500, "trials", small=20)
@@ -102,7 +81,7 @@ def in_memory(trials):
     yield Row("The same, with `Study.trials` after each", partial(ask_and_tell, lambda study: study.trials))
     yield Row("`Study.execute`, `Study.execute_all`, `Study.interrupt`", execute)
     configs = inputs.configs(SPACE, trials)
-    ended = optuna_copy(SPACE, inputs.ended_trials(SPACE, trials)).trials
+    ended = inputs.optuna_copy(SPACE, inputs.ended_trials(SPACE, trials)).trials
     yield Row("`Study.add` and `Study.enqueue` for each", record, "Optuna", their_record)
 
 
@@ -132,14 +111,12 @@ def stored(trials):
 
 @case(500, "trials of 25 points", small=20)
 def results(trials):
-    import optuna
-
     def summary():
         study.annotate(note="x")
         return study.best, study.used, study.metadata, study.folder, study.schedule_of(0)
 
     ended = inputs.ended_trials(SPACE, trials)
-    theirs = optuna_copy(SPACE, ended)
+    theirs = inputs.optuna_copy(SPACE, ended)
     study = inputs.stored_study(0)
     yield Row("`Study.add_all` to a store", lambda: study.add_all(ended), once=True)
     yield Row("Open it, and `Study.close`", lambda: ft.Study(store="runs.db").close())
@@ -152,23 +129,11 @@ def results(trials):
     yield Row("The same with `curves=True`", partial(study.to_frame, curves=True))
     yield Row("`Study.plot`, saved as PNG", lambda: study.plot().savefig("study.png"))
     yield Row("`Study.report`", partial(study.report, "report.html"))
-    yield Row(
-        "`Study.importance`",
-        study.importance,
-        "Optuna",
-        partial(optuna.importance.get_param_importances, theirs),
-    )
+    yield _importance(study, theirs)
 
 
 @case(20, "parameters, 300 trials", small=4)
 def many_parameters(parameters):
-    import optuna
-
     study = inputs.stored_study(300, parameters)
-    theirs = optuna_copy(study.space, study.trials)
-    yield Row(
-        "`Study.importance`",
-        study.importance,
-        "Optuna",
-        partial(optuna.importance.get_param_importances, theirs),
-    )
+    theirs = inputs.optuna_copy(study.space, study.trials)
+    yield _importance(study, theirs)
