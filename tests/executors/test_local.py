@@ -230,3 +230,29 @@ def test_a_function_in_a_worker_can_start_processes_and_pickle_its_scripts_class
         [sys.executable, "script.py", method], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert done.stdout == "9.0\n", done.stderr
+
+
+SPAWNED = """
+import multiprocessing, pickle
+import foretune as ft
+
+class Model:
+    pass
+
+def train(run):
+    return float(type(pickle.loads(pickle.dumps(Model()))) is Model)
+
+def search():
+    print(ft.Study({"x": ft.Float(0, 1)}, sampler="random").optimize(train, 1, workers=2).trials[0].value)
+
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=search).start()
+"""
+
+
+def test_a_search_in_a_spawned_process_can_send_its_scripts_function(tmp_path):
+    (tmp_path / "script.py").write_text(SPAWNED)
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert done.stdout == "1.0\n", done.stderr

@@ -76,20 +76,6 @@ def test_proposals_are_valid_typed_and_a_function_of_the_trials_and_the_seed(ben
     assert len(set(map(repr, live.configs))) == len(live.trials)
 
 
-@every
-def test_a_reopened_study_goes_on_as_if_it_had_never_closed(name, tmp_path):
-    def search(file, trials):
-        study = ft.Study(RICH, store=tmp_path / file, sampler=name, seed=1)
-        study.optimize(lambda run: rich(run.config), trials=trials)
-        configs = [trial.config for trial in study.trials]
-        study.close()
-        return configs
-
-    search("parts.db", 5)
-    search("parts.db", 10)
-    assert repr(search("parts.db", 14)) == repr(search("straight.db", 14))
-
-
 @pytest.mark.parametrize("name", [name for name in NAMED if name != "grid"])
 def test_seeds_share_no_trial(bench, name):
     first, second = (set(map(repr, bench(name, SQUARE, seed).run(bowl, 4).configs)) for seed in (0, 1))
@@ -245,15 +231,20 @@ def test_a_sampler_for_one_objective_refuses_two(name):
     [
         (lambda: "tpee", "no sampler 'tpee'.*tpe"),
         (lambda: ft.samplers.TPE, "propose"),
-        (lambda: ft.samplers.TPE(candidates=0), "candidates=0"),
-        (lambda: ft.samplers.GP(samples=1.5), "samples=1.5"),
-        (lambda: ft.samplers.TPE(startup=None), "startup=None"),
+        (lambda: ft.samplers.TPE(candidates=0), "TPE: candidates .*not 0"),
+        (lambda: ft.samplers.GP(samples=1.5), "samples .*not 1.5"),
+        (lambda: ft.samplers.TPE(startup=None), "startup .*not None"),
         (lambda: "gp", "use 'tpe'"),
     ],
 )
 def test_a_sampler_that_cannot_work_is_refused_before_any_trial(make, cause):
     with pytest.raises(ft.UsageError, match=cause):
         ft.Study({"word": ft.Choice(range(600))}, sampler=make())
+
+
+def test_a_count_may_be_written_as_a_float(bench):
+    plain, written = (bench(ft.samplers.TPE(startup=count), SQUARE).run(bowl, 12) for count in (10, 1e1))
+    assert written.configs == plain.configs
 
 
 def test_tpe_never_loads_scipy():

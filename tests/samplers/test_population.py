@@ -230,11 +230,11 @@ def test_a_function_that_cannot_be_a_parent_is_refused_after_one_trial(train, na
         (lambda: study(steps=None), "steps="),
         (lambda: study(space={"x": ft.Float(0, 1)}), "live=True"),
         (lambda: study(maximize="accuracy"), "2 objectives"),
-        (lambda: PBT(population=1), "population=1"),
+        (lambda: PBT(population=1), "population .*not 1"),
         (lambda: PBT(survivors=0), "survivors=0"),
         (lambda: PBT(fresh=2), "fresh=2"),
         (lambda: PBT(factors=[]), "factors"),
-        (lambda: PBT(keep=0), "keep=0"),
+        (lambda: PBT(keep=0), "keep .*not 0"),
     ],
 )
 def test_what_cannot_work_is_refused(make, named):

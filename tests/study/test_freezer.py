@@ -137,7 +137,7 @@ def test_the_leader_is_finished_and_the_rest_wait_for_a_larger_budget():
     first = study(Freezer(wait=9), "s.db").optimize(train, 4)
     assert sorted(states(first)) == ["complete", "stopped", "stopped", "stopped"]
     assert first.best.config["x"] == min(trial.config["x"] for trial in first.trials)
-    assert {trial.reason for trial in first.trials} == {None, "it was paused when the budget ran out"}
+    assert {trial.reason for trial in first.trials} == {None, "at 3; it was paused when the budget ran out"}
     assert states(study(Freezer(), "s.db").optimize(train, 4)) == states(first)
     assert states(study(Freezer(), "s.db").optimize(train, 5)) == ["complete"] * 5
     assert train.epochs == 5 * EPOCHS

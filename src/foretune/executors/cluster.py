@@ -80,7 +80,7 @@ class Actors:
         self._connected = _connect(ray, workers)
         try:
             # Ray's own pickler also carries references to its objects and actors.
-            self._handler = ray.put(parcel.wrap(handler, ray.cloudpickle.CloudPickler))
+            self._handler = ray.put(parcel.wrap(handler, ray.cloudpickle))
             resources = dict(workers.resources)
             self._kind = ray.remote(Actor).options(
                 num_cpus=workers.cpus,

@@ -16,15 +16,18 @@ import cloudpickle
 from foretune.errors import UsageError
 
 
-def wrap(function: Any, base: Any = cloudpickle.Pickler) -> bytes:
-    """`base` is cloudpickle's class of pickler, or a variant of it."""
+def wrap(function: Any, library: Any = cloudpickle) -> bytes:
+    """`library` is cloudpickle, or a variant of it."""
+    script = sys.modules["__main__"]
+    if script.__name__ == "__mp_main__":  # its name in a process that `multiprocessing` has spawned
+        library.register_pickle_by_value(script)
     definitions: dict[str, Any] = {}
 
-    class Pickler(base):
+    class Pickler(library.Pickler):
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+            if isinstance(value, type | FunctionType) and value.__module__ == script.__name__:
                 name = value.__name__
-                if vars(sys.modules["__main__"]).get(name) is value:
+                if vars(script).get(name) is value:
                     definitions[name] = value
             return super().reducer_override(value)
 
@@ -37,7 +40,6 @@ def wrap(function: Any, base: Any = cloudpickle.Pickler) -> bytes:
             "create that object inside the function, or use workers=1"
         ) from error
     # By these two, a process that the function spawns finds the script.
-    script = sys.modules["__main__"]
     spec = getattr(script, "__spec__", None)
     origin = {"__file__": getattr(script, "__file__", None), "__spec__": spec and ModuleSpec(spec.name, None)}
     pickler.dump(definitions | origin)

@@ -73,11 +73,11 @@ def shelve(dispatcher: "Dispatcher", budget: Budget) -> None:
     ledger = dispatcher.ledger
     if ledger.owners or not ledger.paused:
         return
-    reason = f"it was paused when the {'time' if budget.is_late else 'budget'} ran out"
+    cause = f"it was paused when the {'time' if budget.is_late else 'budget'} ran out"
     with dispatcher.book.writing(sync=True) as events:
-        if ledger.paused and not ledger.owners:
-            numbers = sorted(ledger.paused)
-            events.append({"kind": "shelve", "trials": numbers, "reason": reason, "compute": budget.compute})
+        for number in [] if ledger.owners else sorted(ledger.paused):
+            reason = f"{ledger.trials[number].reason}; {cause}"
+            events.append({"kind": "shelve", "trials": [number], "reason": reason, "compute": budget.compute})
 
 
 def unshelve(dispatcher: "Dispatcher", budget: Budget) -> None:

@@ -135,8 +135,10 @@ class Study:
 
     def to_frame(self, *, curves: bool = False) -> "pl.DataFrame":
         """A Polars table with a row for each trial, or with `curves` for each point of each curve."""
-        trials = self.trials
-        return results.point_table(trials) if curves else results.trial_table(self._ledger)
+        from foretune.study import tables
+
+        self._dispatcher.patrol()
+        return tables.point_table(list(self._ledger.trials)) if curves else tables.trial_table(self._ledger)
 
     def plot(
         self,
