@@ -49,6 +49,46 @@ def test_usual_ways_of_printing_give_the_curve(tmp_path, form, name, unit, horiz
     assert curve.horizon == horizon
 
 
+@pytest.mark.parametrize(
+    ("form", "training", "held_out"),
+    [
+        ("epoch {0} | train: loss=1.5 acc=0.5 | val: loss={1} acc=0.6\n", "train loss", "val loss"),
+        ("epoch {0} loss 1.5 (train), loss {1} (val)\n", "train loss", "val loss"),
+        ("epoch={0} loss=1.5 phase=train\nepoch={0} loss={1} phase=val\n", "train loss", "val loss"),
+        ("[{0}]\ttraining's rmse: 1.5\tvalid_1's rmse: {1}\n", "training rmse", "valid rmse"),
+        ("Epoch {0}\nloss: 1.5 [64/600]\nTest Error:\n Accuracy: 6.5%, Avg loss: {1}\n", "loss", "Test loss"),
+        ("epoch {0} loss 1.5\nEvaluating... loss {1}\n", "loss", "eval loss"),
+        ("Validating\nepoch {0} loss 1.5 val_loss {1}\n", "loss", "val_loss"),
+        ("loss: 1.5\nval_loss: {1}\nEpoch {0} done\n", "loss", "val_loss"),
+        ("Epoch {0} loss: 1.5 val_loss: {1}\nBest so far (val_loss: 0.01)\n", "loss", "val_loss"),
+    ],
+)
+@pytest.mark.parametrize("ending", ["", "Final val_loss: 0.02\n"])
+def test_training_and_held_out_values_never_mix(tmp_path, caplog, form, training, held_out, ending):
+    curve = read(tmp_path, "".join(map(form.format, EPOCHS, LOSSES)) + ending)
+    assert pairs(curve, training) == [(epoch, 1.5) for epoch in EPOCHS]
+    assert pairs(curve, held_out) == list(zip(EPOCHS, LOSSES, strict=True))
+    assert not caplog.text
+
+
+def test_the_code_in_a_traceback_is_no_point(tmp_path):
+    lines = "".join(map("step {} loss {}\n".format, EPOCHS, LOSSES))
+    curve = read(
+        tmp_path, lines + 'Traceback (most recent call last):\n  File "t.py", line 3\n    loss = 0.0\n'
+    )
+    assert curve.series("loss")[1].tolist() == LOSSES
+
+
+def test_what_cannot_be_told_apart_is_said(tmp_path, caplog):
+    read(
+        tmp_path,
+        "".join(map("epoch {0} loss 1.5\nepoch {0} auf neuen Daten: loss {1}\n".format, EPOCHS, LOSSES)),
+    )
+    assert "two kinds of line give 'loss'" in caplog.text
+    with pytest.raises(UsageError, match="'loss: 0,925' has a decimal comma"):
+        read(tmp_path, "Epoch 1 loss: 1,925\nEpoch 2 loss: 1,125\nEpoch 3 loss: 0,925\n")
+
+
 def test_the_printed_rate_is_the_control(tmp_path):
     assert read(tmp_path, OPENING + PLAIN).control("lr")[1].tolist() == [0.1, 0.01, 0.001, 0.0001]
 

@@ -26,7 +26,7 @@ _NAME = r"[^\W\d][\w/.@-]{0,99}+"
 _PAIR = re.compile(rf"(?<!\w)(?P<name>{_NAME})(?:[ \t]*+(?P<sign>[=:])[ \t]*+| ++)" + _NUMBER)
 _LOGIN = re.compile(r"://[^\s/@:]*+:\S{0,500}?@[^\s,;|]*+")  # its "password@host:port" would pass for a pair
 _WORD_BEFORE = re.compile(r"(?<![\w=:/])([A-Za-z]+) $")
-_RECORDS = frozenset({"best", "min", "max", "lowest", "highest", "previous", "prev", "target", "baseline"})
+RECORDS = frozenset({"best", "min", "max", "lowest", "highest", "previous", "prev", "target", "baseline"})
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -103,7 +103,7 @@ def _pair_with_signs(name: str) -> re.Pattern[str] | None:
 def _full_name(before: str, name: str, wanted: Collection[str]) -> str:
     """A name with the words before it that change its meaning, as in "val loss" and "best accuracy"."""
     word = _WORD_BEFORE.search(before[-20:])
-    if word and word[1].lower() in _RECORDS:
+    if word and word[1].lower() in RECORDS:
         return f"{word[1]} {name}"
     full = next((one for one in wanted if " " in one and (before + name).endswith(one)), name)
     if full == name and word and is_split(word[1]) and is_validation(name) is None and not counter_rank(name):

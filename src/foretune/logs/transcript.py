@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from itertools import islice
 
 import polars as pl
@@ -10,21 +10,13 @@ import polars as pl
 from foretune.errors import UsageError
 from foretune.logs.content import Content
 from foretune.logs.documents import table_of
-from foretune.logs.names import (
-    control_of,
-    counter_rank,
-    counters_among,
-    counts_epochs,
-    is_split,
-    is_validation,
-    kind_of,
-)
+from foretune.logs.names import counter_rank, counters_among, counts_epochs, is_validation, kind_of
 from foretune.logs.printed import Record, plain_lines, read_line
 from foretune.logs.sheet import Sheet
+from foretune.logs.statements import Statement, statements
 
 MAX_BYTES = 64 * 2**20  # each line is parsed in Python
-_WORD = re.compile(r"\w+")
-_TOTAL = re.compile(r"([A-Za-z_]{1,20})[ :=\[]{1,6}[\d,]{1,15} ?(?:/|of) ?(\d[\d,]{0,14})")  # "Epoch [3/20]"
+_DECIMAL_COMMA = re.compile(r"\b(\w{1,100})[ :=]{1,4}-?0,\d+")
 
 
 def table_or_transcript(read_table: Callable[[Content], Sheet], content: Content) -> Sheet:
@@ -44,7 +36,7 @@ def table_or_transcript(read_table: Callable[[Content], Sheet], content: Content
 
 
 def _has_rows(content: Content, count: int) -> bool:
-    return any(islice(_rows(plain_lines(content.head), {}), count - 1, None))
+    return any(islice(statements(plain_lines(content.head), {}), count - 1, None))
 
 
 def _read(content: Content) -> Sheet:
@@ -53,7 +45,8 @@ def _read(content: Content) -> Sheet:
     *lines, last = plain_lines(content.read())
     is_whole = not last.strip() or _is_whole(last, lines[-200:])
     totals: Record = {}
-    rows = list(_rows([*lines, last] if is_whole else lines, totals))
+    _refuse_decimal_commas(lines)
+    rows, notes = _without_asides(list(statements([*lines, last] if is_whole else lines, totals)))
     # What is named once, beside names that recur, is a setting or a summary.
     counts = Counter(name for row in rows for name in row)
     once = {name for name, count in counts.items() if count == 1 and not is_validation(name)}
@@ -64,33 +57,39 @@ def _read(content: Content) -> Sheet:
     epochs = next((totals[name] for name in totals if counts_epochs(name)), None)
     # Beside epochs, a total of steps may be that of one epoch.
     horizon = totals.get(counters[0]) if counters and not any(map(counts_epochs, counters)) else None
-    notes = () if is_whole or not any(_rows([last], {})) else ("left out a half-written last line",)
+    notes += () if is_whole or not any(statements([last], {})) else ("left out a half-written last line",)
     return Sheet(table, "printed output", horizon, epochs, notes)
 
 
-def _rows(lines: Iterable[str], totals: Record) -> Iterator[Record]:
-    """Counters and rates on lines of their own join the next metrics. `totals` gets each counter's end."""
-    waiting: Record = {}
+def _refuse_decimal_commas(lines: list[str]) -> None:
+    """Beside "0,925", which is no number here, "1,925" would pass for nearly two thousand."""
     for line in lines:
-        stated, _ = read_line(line)
-        if counters := counters_among(stated):
-            ends = _TOTAL.findall(line)
-            totals |= {name: float(end.replace(",", "")) for name, end in ends if name in counters}
-        if any(map(kind_of, stated)):
-            yield waiting | {_with_split(name, line): value for name, value in stated.items()}
-            waiting = {}
-        else:
-            # "epochs=20" and "batch=32" are settings.
-            counting = [name for name in counters if not name.lower().endswith(("s", "batch"))]
-            waiting |= {name: stated[name] for name in stated if name in counting or control_of(name)}
+        if "0," in line and (found := _DECIMAL_COMMA.search(line)) and kind_of(found[1]):
+            raise UsageError(
+                f"{found[0]!r} has a decimal comma: print numbers with a point, or save a CSV file"
+            )
 
 
-def _with_split(name: str, line: str) -> str:
-    """In "[valid] loss: 0.4, acc: 0.9", both are the validation set's."""
-    if not kind_of(name) or is_validation(name) is not None:
-        return name
-    splits = list(filter(is_split, _WORD.findall(line[: max(line.rfind(name), 0)])))
-    return f"{splits[-1]} {name}" if splits else name
+def _without_asides(found: list[Statement]) -> tuple[list[Record], tuple[str, ...]]:
+    """The rows, but for values such as "Final loss: 0.2" that would take the place of a step's own."""
+    uses, rows = Counter(one.wording for one in found), list[Record]()
+    notes: dict[str, None] = {}
+    counters: Record = {}
+    said: dict[str, str] = {}  # for each metric, the wording that gave it last since the counters moved
+    for one in found:
+        if moved := {name: one.row[name] for name in counters_among(one.row)}.items() - counters.items():
+            counters, said = counters | dict(moved), {}
+        rivals = [name for name in one.row if said.get(name, one.wording) != one.wording]
+        if rivals and (one.is_record or uses[one.wording] == 1 < uses[said[rivals[0]]]):
+            continue
+        if rivals and counters:
+            name = rivals[0]
+            notes[f"two kinds of line give {name!r} for one step, and the later counts: name them apart"] = (
+                None
+            )
+        said |= {name: one.wording for name in one.row if kind_of(name) and not one.is_record}
+        rows.append(one.row)
+    return rows, tuple(notes)
 
 
 def _is_whole(last: str, above: list[str]) -> bool:
