@@ -3,6 +3,7 @@ import importlib.util
 import io
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -28,7 +29,9 @@ def page(browser):
     with closing(browser.new_page(viewport={"width": 1300, "height": 900})) as opened:
         opened.set_default_timeout(90_000)
         opened.on("pageerror", lambda error: faults.append(error))
-        opened.on("console", lambda line: line.type == "error" and "net::" not in line.text and faults.append(line))
+        opened.on(
+            "console", lambda line: line.type == "error" and "net::" not in line.text and faults.append(line)
+        )
         local = ("http://127.0.0.1:", "blob:", "data:", "file:")
         opened.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
         yield opened
@@ -91,11 +94,16 @@ def test_an_empty_store_fills_and_odd_names_stay_text(page, tmp_path):
     ft.Study({"x": ft.Float(0, 1)}, store=store, name="first").close()
     space = {HTML: ft.Choice([HTML, FORMULA]), FORMULA: ft.Float(0, 1)}
     aims = {"minimize": HTML + "!", "maximize": "+b"}
-    with ft.Study(space, store=store, name=HTML, **aims) as study, dashboard(store, "--name", "first") as (url, _):
+    with (
+        ft.Study(space, store=store, name=HTML, **aims) as study,
+        dashboard(store, "--name", "first") as (url, _),
+    ):
         page.goto(url)
         page.wait_for_selector("#waiting:has-text('No trials yet')")
         for number in range(30):
-            study.add({HTML: [HTML, FORMULA][number % 2], FORMULA: 0.5}, {HTML + "!": number, "+b": number % 7})
+            study.add(
+                {HTML: [HTML, FORMULA][number % 2], FORMULA: 0.5}, {HTML + "!": number, "+b": number % 7}
+            )
         study.tell(study.ask(), error=HTML)
         page.select_option("#study", HTML)
         page.wait_for_selector(DRAWN)
@@ -118,9 +126,26 @@ def test_an_empty_store_fills_and_odd_names_stay_text(page, tmp_path):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
 
 
+def test_the_page_outlives_a_store_that_is_deleted_and_made_anew(page, stopped_store, tmp_path):
+    store = Path(shutil.copy(stopped_store, tmp_path))
+    with dashboard(store) as (url, _):
+        page.goto(f"{url}#9")
+        page.wait_for_selector("#trial-name:text-is('Trial 9')")
+        store.unlink()
+        page.wait_for_selector("#trouble:has-text('no store')")
+        assert list(tmp_path.iterdir()) == []
+        with ft.Study({"x": ft.Float(0, 1)}, maximize="score", store=store) as study:
+            study.add({"x": 0.5}, 7.0)
+        page.wait_for_selector("#best figcaption:has-text('Higher is better')")
+        page.wait_for_selector("#trial-name:text-is('Trial 0')")
+        assert page.is_hidden("#trouble")
+
+
 def test_a_growing_log_is_forecast_as_the_command_does(page, tmp_path):
     def write(count):
-        log.write_text("step,val_loss\n" + "".join(f"{step},{1 + step**-0.5}\n" for step in range(1, count + 1)))
+        log.write_text(
+            "step,val_loss\n" + "".join(f"{step},{1 + step**-0.5}\n" for step in range(1, count + 1))
+        )
 
     log = tmp_path / "<b>run.csv"
     write(20)

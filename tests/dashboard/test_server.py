@@ -43,7 +43,13 @@ def url(served):
 def test_it_listens_on_loopback_and_answers_only_to_loopbacks_names(served, url):
     listening = [one for one in psutil.Process(served[1].pid).net_connections() if one.status == "LISTEN"]
     assert [one.laddr.ip for one in listening] == ["127.0.0.1"]
-    hosts = {"localhost:9": 200, "127.0.0.1": 200, "[::1]:80": 200, "example.org": 400, "localhost.example": 400}
+    hosts = {
+        "localhost:9": 200,
+        "127.0.0.1": 200,
+        "[::1]:80": 200,
+        "example.org": 400,
+        "localhost.example": 400,
+    }
     for path in ("/", "/api/state"):
         assert {host: fetch(url, path, {"Host": host})[0] for host in hosts} == hosts
     assert fetch(url, "/api/state", {"Sec-Fetch-Site": "cross-site"})[0] == 403
@@ -57,7 +63,13 @@ def test_no_request_names_a_file_and_a_bad_one_gets_a_reason(url):
     assert "has no study" in ask(url, "state", study="../runs.db")["error"]
     assert "no trial 12" in ask(url, "trial/12")["error"]
     assert "must be a number" in ask(url, "what-if/1", peak="nan")["error"]
-    for form in ({"peak": -1}, {"until": 50}, {"start": 1}, {"shape": "linear", "decay_from": 200}, {"shape": "x"}):
+    for form in (
+        {"peak": -1},
+        {"until": 50},
+        {"start": 1},
+        {"shape": "linear", "decay_from": 200},
+        {"shape": "x"},
+    ):
         assert {"refusal", "svg"} <= ask(url, "what-if/1", **form).keys()
 
 
@@ -72,7 +84,9 @@ def test_a_what_if_gives_the_numbers_of_the_code_that_it_shows(url, stopped_stor
     answer, names = ask(url, "what-if/1", **form), {"ft": ft, "study": ft.Study(store=stopped_store)}
     exec(answer["code"], names)
     numbers = answer["changed"]["numbers"]
-    assert names["future"].final.summary() == pytest.approx({name: numbers[name] for name in ("median", "low", "high")}, rel=1e-4)
+    assert names["future"].final.summary() == pytest.approx(
+        {name: numbers[name] for name in ("median", "low", "high")}, rel=1e-4
+    )
     assert names["plan"].controls["lr"][0] == pytest.approx(form["peak"], rel=0.06)
 
 
@@ -120,7 +134,10 @@ def test_ctrl_c_ends_it_quietly_with_its_forecaster(stopped_store, capfd):
 def test_a_busy_port_and_a_missing_store_get_one_line(stopped_store, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
-        for store, given, words in ((stopped_store, port, f"port {port} is in use"), (tmp_path / "x.db", 0, "no store")):
+        for store, given, words in (
+            (stopped_store, port, f"port {port} is in use"),
+            (tmp_path / "x.db", 0, "no store"),
+        ):
             command = [sys.executable, "-m", "foretune", "dashboard", store, "--port", str(given)]
             done = subprocess.run(command, capture_output=True, text=True)
             assert (done.returncode, done.stderr.count("\n"), words in done.stderr) == (1, 1, True)

@@ -4,6 +4,7 @@ import html
 import math
 import re
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -92,6 +93,24 @@ def test_runs_that_blow_up_or_hold_still_are_drawn():
     for values in ([1, 1, 1], [1, 1e300, 1.7e308], [1, math.inf, math.nan], [0, -1, 1], [1, 1, 1], [1, 1, 1]):
         study.add({"x": 1}, curve=ft.Curve([1, 2, 3], {"score": values}, {"lr": values}))
     assert "score" in texts(as_svg(figures.plot(study._view(), None, PLAIN)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_control_with_no_value_and_a_loss_near_zero_are_drawn():
+    study = ft.Study({"x": ft.Float(0, 1)}, minimize="loss", stopper="none")
+    curve = ft.Curve([1, 2, 3], {"loss": [3, 1, 1e-320]}, {"lr": [1, 1, 1], "dropout": [None, None, 0.1]})
+    for one in (curve, curve.until(2)):
+        study.add({"x": 1}, curve=one)
+    assert {"lr", "dropout"} <= texts(as_svg(figures.plot(study._view(), None, replace(PLAIN, log=True))))
+
+
+def test_a_report_names_no_folder_and_rounds_the_parameters(tmp_path):
+    study = ft.Study({"x": ft.Float(0, 1)})
+    study.add({"x": 1 / 3}, 1.0)
+    study.tell(study.ask(), error=r"no '/home/ada/data/a.npy' or C:\Users\ada\b.npy for val/loss/top at 1/2")
+    page = html.unescape(study.report(tmp_path / "r.html").read_text("utf-8"))
+    assert "no '\u2026/a.npy' or \u2026\\b.npy for val/loss/top at 1/2" in page
+    assert "<td>x</td><td>0.33333</td>" in page
 
 
 @pytest.mark.parametrize("dump", ["store/format_1.sql", "store/format_2.sql", "learning/first_recipe.sql"])

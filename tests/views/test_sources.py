@@ -2,6 +2,9 @@ import csv
 import io
 import json
 import os
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from typer.testing import CliRunner
@@ -13,7 +16,9 @@ from foretune.views.sources import open_source
 
 def write(path, steps, last="1"):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("step,val_loss\n" + "".join(f"{step},{9 / step}\n" for step in range(1, steps)) + f"{steps},{last}\n")
+    path.write_text(
+        "step,val_loss\n" + "".join(f"{step},{9 / step}\n" for step in range(1, steps)) + f"{steps},{last}\n"
+    )
 
 
 def runs(view):
@@ -49,6 +54,33 @@ def test_a_log_that_is_half_written_or_unreadable_costs_no_other(tmp_path):
     assert ["junk.csv" in view.notes[0], "shown as last read" in view.notes[1]] == [True, True]
 
 
+def test_a_log_that_was_seen_before_it_had_a_curve_renumbers_no_run(tmp_path):
+    (tmp_path / "a.csv").write_text("step,val_loss\n")
+    write(tmp_path / "b.csv", 4)
+    (source := open_source(str(tmp_path))).look("")
+    write(tmp_path / "a.csv", 4)
+    assert [name for name, _, _ in runs(source.look(""))] == ["b.csv", "a.csv"]
+
+
+def test_a_folder_with_a_store_and_no_log_shows_the_store(stopped_store, tmp_path):
+    shutil.copy(stopped_store, tmp_path)
+    assert len(open_source(str(tmp_path)).look("default").trials) == 12
+
+
+def test_a_database_is_known_by_its_tables_and_gets_no_file_beside_it(stopped_store, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "tracking.db")) as database:
+        database.executescript(
+            "CREATE TABLE latest_metrics (key); CREATE TABLE runs (run_uuid, name, lifecycle_stage);"
+            "CREATE TABLE metrics (key, step, value, is_nan, timestamp, run_uuid);"
+            "INSERT INTO runs VALUES ('1', 'owl', 'active');"
+            "INSERT INTO metrics VALUES ('loss', 1, 2.0, 0, 0, '1'), ('loss', 2, 1.0, 0, 1, '1');"
+        )
+    assert runs(open_source(str(tmp_path / "tracking.db")).look("")) == [("owl", 2, "running")]
+    with pytest.raises(ft.UsageError, match="foretune show"):
+        ft.read_log(shutil.copy(stopped_store, tmp_path))
+    assert sorted(os.listdir(tmp_path)) == ["runs.db", "tracking.db"]
+
+
 def test_printed_output_is_a_log_where_the_folder_has_no_other(tmp_path):
     (tmp_path / "a.out").write_text("".join(f"step {step} loss {1 / step:.3f}\n" for step in range(1, 9)))
     assert runs(open_source(str(tmp_path)).look("")) == [("a.out", 8, "running")]
@@ -59,7 +91,9 @@ def test_no_link_leads_out_of_the_folder(tmp_path):
     write(outside / "secret.csv", 5)
     write(inside / "own.csv", 4)
     write(inside / "yolo/results.csv", 4)
-    (outside / "trainer_state.json").write_text('{"log_history": [{"step": 1, "loss": 2}, {"step": 2, "loss": 1}]}')
+    (outside / "trainer_state.json").write_text(
+        '{"log_history": [{"step": 1, "loss": 2}, {"step": 2, "loss": 1}]}'
+    )
     (outside / "args.yaml").write_text("epochs: 77\n")
     (inside / "hf").mkdir()
     links = {"file.csv": outside / "secret.csv", "folder": outside, "hf/checkpoint-2": outside}
@@ -73,7 +107,11 @@ def test_no_link_leads_out_of_the_folder(tmp_path):
 def test_what_is_neither_a_store_nor_a_log_is_refused(tmp_path):
     for name in ("a.db", "a.csv"):
         (tmp_path / name).write_text("words, and no numbers")
-    for name, words in (("none.db", "there is no store"), ("a.db", "not a foretune store"), ("a.csv", "a.csv")):
+    for name, words in (
+        ("none.db", "there is no store"),
+        ("a.db", "not a foretune store"),
+        ("a.csv", "a.csv"),
+    ):
         with pytest.raises(ft.UsageError, match=words):
             open_source(str(tmp_path / name))
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.csv", "a.db"]
@@ -82,10 +120,15 @@ def test_what_is_neither_a_store_nor_a_log_is_refused(tmp_path):
 def test_a_folder_is_exported_as_a_table_and_as_a_report(tmp_path):
     write(log := tmp_path / "logs/=<b>.csv", 6)
     os.utime(log, (0, 0))
+    (log.parent / "junk.csv").write_bytes(b"\0\1\2" * 50)
     (row,) = csv.DictReader(io.StringIO(CliRunner().invoke(app, ["export", str(log.parent)]).stdout))
     assert (row["run"], row["val_loss"]) == ("'=<b>.csv", "1.0")
-    CliRunner().invoke(app, ["export", str(log.parent), "--out", str(tmp_path / "r.html")], catch_exceptions=False)
-    assert "<td>=&lt;b&gt;.csv</td>" in (tmp_path / "r.html").read_text("utf-8")
+    CliRunner().invoke(
+        app, ["export", str(log.parent), "--out", str(tmp_path / "r.html")], catch_exceptions=False
+    )
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "<td>=&lt;b&gt;.csv</td>" in page
+    assert ["junk.csv: it is binary" in page, tmp_path.name in page] == [True, False]
 
 
 def test_a_kept_name_is_no_formula_in_a_pool(tmp_path):

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from foretune.cli.output import printable
 from foretune.cli.show import Source
+from foretune.messages import printable
 
 
 def dashboard(

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretune.cli.output import print_json, printable
+from foretune.cli.output import print_json
 from foretune.cli.show import Name, Source
 from foretune.errors import UsageError
+from foretune.messages import printable
 
 if TYPE_CHECKING:
     from foretune.records.curve import Curve
@@ -102,10 +103,10 @@ def _format_of(out: Path | None) -> Format:
 
 
 def _trials(ledger: "Ledger", format: Format, curves: bool) -> Any:
-    from foretune.study import results
+    from foretune.study import results, tables
 
     if format is not Format.JSON:
-        return results.point_table(ledger.trials) if curves else results.trial_table(ledger)
+        return tables.point_table(ledger.trials) if curves else tables.trial_table(ledger)
     return [
         results.as_data(ledger, trial) | ({"curve": _curve(trial.curve)} if curves else {})
         for trial in ledger.trials

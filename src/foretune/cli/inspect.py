@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretune.cli.output import format_table, print_json, printable
+from foretune.cli.output import format_table, print_json
+from foretune.messages import printable
 
 if TYPE_CHECKING:
     from foretune.logs import Log

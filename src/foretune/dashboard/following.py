@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -19,10 +20,11 @@ from foretune.views.figures import TITLES
 from foretune.views.sources import Source
 from foretune.views.view import View
 
-_SHARE, _IDLE_SHARE = 0.02, 0.2  # of each core, up to ten of them; and of one more that stands idle
+_SHARE, _IDLE_SHARE = 0.05, 0.3  # of each core, up to four of them; and of one more that stands idle
+_MANY_TRIALS = 5000  # among so many, a few more hardly show, and half the share is enough
 # Seconds of the processor: what is saved up beside an idle core, and beside none; and the most that drawing
 # may owe, so that a user's own questions do not hold up the news for long.
-_SAVINGS, _BUSY_SAVINGS, _DEBT = 1.0, 0.1, 0.5
+_SAVINGS, _BUSY_SAVINGS, _DEBT = 1.0, 0.2, 0.6
 _DEBT_A_TRIAL = 2e-5
 
 
@@ -42,7 +44,10 @@ class Shown:
         # Importance is slow, and hardly moves with a few more trials. It is exact once the study rests.
         rough = f"near {int(20 * math.log1p(changes))}" if self.view.states[State.RUNNING] else changes
         parts = {"best": changes, "parallel": changes, "pareto": changes, "importance": rough}
-        return {name: f"{ledger.settings.get('token')} {parts.get(name, self.version)}" for name in TITLES}
+        settings = zlib.crc32(
+            ascii(ledger.settings).encode()
+        )  # they name the study, and its space may change
+        return {name: f"{settings} {parts.get(name, self.version)}" for name in TITLES}
 
 
 class Following:
@@ -70,13 +75,14 @@ class Following:
         idle = psutil.cpu_times().idle if self._cores == os.cpu_count() else 0
         return np.array([time.monotonic(), self._seconds(), idle])
 
-    def _settle(self, most_owed: float) -> None:
+    def _settle(self, trials: int) -> None:
         before, self._clocks = self._clocks, self._read_clocks()
         passed, spent, idle = self._clocks - before
         self.has_room = bool(idle > passed / 4)
-        earned = _SHARE * min(self._cores, 10) * passed + _IDLE_SHARE * min(idle, passed)
+        share = _SHARE * min(self._cores, 4) / (1 + trials / _MANY_TRIALS)
+        earned = share * passed + _IDLE_SHARE * min(idle, passed)
         saved = min(self._credit + earned, _SAVINGS if self.has_room else _BUSY_SAVINGS)
-        self._credit = max(saved - spent, min(saved, -most_owed))
+        self._credit = max(saved - spent, min(saved, -_DEBT - _DEBT_A_TRIAL * trials))
 
     def current(self, name: str | None) -> Shown:
         return self._shown.get(name or self._first) or self.latest(name)
@@ -88,7 +94,7 @@ class Following:
                 self._first = self.source.names[-1]
             name = existing_name(self.source.names, name or self._first, self.source.label)
             shown = self._shown.get(name)
-            self._settle(_DEBT + _DEBT_A_TRIAL * (len(shown.view.trials) if shown else 0))
+            self._settle(len(shown.view.trials) if shown else 0)
             if self._credit > 0 or now or shown is None:
                 began = time.thread_time()
                 try:

@@ -16,10 +16,11 @@ _HOST = "127.0.0.1"
 
 def serve(place: str, port: int, name: str | None, announce: Callable[[str, str], None]) -> None:
     """Until Ctrl-C. `announce` gets the source's label and the page's address, once the page is ready."""
-    with _bound(port) as listener, closing(Forecaster()) as forecaster:
+    with _listening(port) as listener, closing(Forecaster()) as forecaster:
         forecaster.start()  # PyTorch loads over there while the store loads here
         gc.disable()  # nearly all that is made now lasts, and searching it for garbage is slow
         uvicorn, _ = (import_extra(one, "dashboard", "the dashboard") for one in ("uvicorn", "starlette"))
+        from foretune.dashboard.answers import Answers
         from foretune.dashboard.app import make_app
         from foretune.dashboard.following import Following
         from foretune.views.sources import open_source
@@ -30,7 +31,7 @@ def serve(place: str, port: int, name: str | None, announce: Callable[[str, str]
             forecaster.close()  # a black box has no use for it
         importlib.import_module("foretune.plots.notebook")  # Matplotlib, ahead of the first request
         config = uvicorn.Config(
-            make_app(following, forecaster),
+            make_app(Answers(following, forecaster)),
             log_level="warning",
             lifespan="off",
             ws="none",
@@ -40,20 +41,19 @@ def serve(place: str, port: int, name: str | None, announce: Callable[[str, str]
         gc.freeze()
         gc.enable()
         following.begin()
-        listener.listen()
         announce(following.source.label, f"http://{_HOST}:{listener.getsockname()[1]}/")
         uvicorn.Server(config).run([listener])
 
 
-def _bound(port: int) -> socket.socket:
-    listener = socket.socket()
-    if os.name == "posix":  # a restart need not wait for old connections; on Windows it would share the port
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def _listening(port: int) -> socket.socket:
     try:
-        listener.bind((_HOST, port))
+        listener = socket.create_server((_HOST, port))
     except OSError as error:
-        listener.close()
-        cause = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
+        cause = (
+            "is in use"
+            if error.errno == errno.EADDRINUSE
+            else f"cannot be used ({os.strerror(error.errno or 0)})"
+        )
         raise UsageError(f"port {port} {cause}; pass another with --port, or --port 0 for any") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from foretune.errors import UsageError
+from foretune.messages import short
 from foretune.plots import runs
 from foretune.records.trial import State, Trial
 from foretune.views import outlooks
 from foretune.views.figures import Drawing
 from foretune.views.outlooks import Answer, Answerer, Change, Outlook, Query
-from foretune.views.view import View, short
+from foretune.views.view import View
 
 NUMBERS = ("start", "until", "peak", "decay_from", "floor")
 
@@ -31,7 +32,7 @@ class Form:
 
 def respond(view: View, number: int, form: Form, answerer: Answerer) -> tuple[Drawing, dict[str, Any]]:
     """A run that cannot be forecast is still drawn, and the words say why."""
-    trial = view.trial(number)
+    trial = view.ledger.trial(number)
     if not (metrics := view.metrics_of(trial.curve)):
         raise UsageError(f"{view.name_of(trial)} has reported nothing yet")
     metric, name = form.metric or metrics[0], view.name_of(trial)

@@ -1,6 +1,5 @@
 """The ways in: one run or every run, from a file or a folder."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from foretune import messages
 from foretune.errors import UnknownNameError, UsageError
 from foretune.logs.runs import Log, narrow, runs_side_by_side
 from foretune.records.curve import Curve
@@ -32,7 +32,7 @@ def read_logs(path: str | PathLike[str]) -> list[Curve]:
 
 def _with_warnings(log: Log) -> Curve:
     for note in log.notes:
-        logging.getLogger("foretune").warning("%s: %s", log.curve.name, note)
+        messages.log.warning("%s: %s", log.curve.name, note)
     return log.curve
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from foretune.errors import UsageError
+from foretune.logs.names import counters_among
 from foretune.logs.reading import refusing
 from foretune.logs.runs import controls_among
 from foretune.records.curve import Floats
@@ -12,7 +13,6 @@ def read_schedule(path: Path) -> tuple[Floats, dict[str, Floats]]:
     """The steps and controls, row for row: unlike in a log, a step given twice is a jump."""
     import polars as pl
 
-    from foretune.logs.clock import counters_among
     from foretune.logs.sheet import as_numbers
     from foretune.logs.sources import read_file
 

@@ -61,9 +61,8 @@ def _read_by_content(path: Path, printed: bool) -> Sheet:
     else:
         if not content.has_changed():
             return sheet
-    return parse(
-        Content.of_bytes(content.read()), printed
-    )  # a run has written meanwhile, perhaps half a line
+    # A run has written meanwhile, perhaps half a line.
+    return parse(Content.of_bytes(content.read()), printed)
 
 
 def parse(content: Content, printed: bool = True) -> Sheet:

@@ -70,12 +70,16 @@ def is_database(path: Path) -> bool:
 
 def is_other_database(path: Path) -> bool:
     """Whether this is an SQLite file that MLflow did not write, such as a study's store."""
-    return is_database(path) and not _query(path, "SELECT 1 FROM sqlite_master WHERE name = 'latest_metrics'")
+    if not is_database(path):
+        return False
+    # Even to read a store, SQLite leaves files beside it, unless it is told that nothing changes.
+    mode = "mode=ro" if Path(f"{path.resolve()}-wal").exists() else "immutable=1"
+    return not _query(path, "SELECT 1 FROM sqlite_master WHERE name = 'latest_metrics'", mode)
 
 
-def _query(path: Path, query: str) -> list[tuple[object, ...]]:
+def _query(path: Path, query: str, mode: str = "mode=ro") -> list[tuple[object, ...]]:
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", uri=True)) as connection:
             return connection.execute(query).fetchall()
     except sqlite3.Error as error:
         raise UsageError(f"the database {path.name} cannot be read: {error}") from error

@@ -24,8 +24,9 @@ STATE_COLOURS = {
     State.FAILED: "#cc3344",
     State.INTERRUPTED: "#8c6bb1",
 }
+BACKING = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}  # of a label that lies on lines
 HUGE = 1e100  # Matplotlib's arithmetic overflows on the values of a run that blows up
-_CROWD = 1000
+_CROWD = 500
 _CELLS = 160
 
 
@@ -59,7 +60,7 @@ def located(spots: Iterable[Spots]) -> list[list[float]]:
 def window(values: Floats, kept: Sequence[float] | Floats = (), log: bool = False) -> tuple[float, float]:
     """The range that shows all of `kept`, and `values` but for outliers, which would flatten the rest."""
     values, kept = (np.asarray(part, dtype=np.float64) for part in (values, kept))
-    values, kept = (part[(np.abs(part) < HUGE) & ((part > 0) | (not log))] for part in (values, kept))
+    values, kept = (part[(np.abs(part) < HUGE) & ((part > 1 / HUGE) | (not log))] for part in (values, kept))
     if log:
         low, high = window(np.log(values), np.log(kept))
         return float(np.exp(low)), float(np.exp(high))

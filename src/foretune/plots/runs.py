@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foretune.plots.forecast import Fan, draw_ahead, thinned
-from foretune.plots.marks import BEST, HUGE, STATE_COLOURS, Spots, key, log_scale, window
+from foretune.plots.marks import BACKING, BEST, HUGE, STATE_COLOURS, Spots, key, log_scale, window
 from foretune.plots.style import COLOURS, INK, PALE, literal, tidy
 from foretune.records.curve import Curve, Floats
 from foretune.records.trial import SET_ASIDE, State, Trial
@@ -29,6 +29,12 @@ class Line:
     colour: str
     label: str
     bold: bool = False
+
+    @property
+    def controls(self) -> list[str]:
+        """A curve that was cut back, as a child's is, may name a control and have no value of it."""
+        curve = self.trial.curve
+        return [name for name in curve.control_names if len(curve.control(name)[0])]
 
 
 def curves(
@@ -70,19 +76,24 @@ def curves(
 def controls(panel: "FigureBase", lines: Sequence[Line], names: Sequence[str]) -> list[Spots]:
     spots, panels = [], panel.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for axes, name in zip(map(tidy, panels), names, strict=True):
-        having = [line for line in lines if name in line.trial.curve.control_names]
+        having = [line for line in lines if name in line.controls]
         series = [line.trial.curve.control(name) for line in having]
         peaks = np.array([np.fmax.reduce(values) for _, values in series])
         peaks = peaks[(peaks > 0) & (peaks < HUGE)]
         if len(peaks) and peaks.max() > 30 * peaks.min():
             axes.set_ylim(peaks.min() / 20, peaks.max() * 2)
             log_scale(axes)
-        axes.set_ylabel(literal(name, 14), fontsize=9)
+        _name(axes, name)
         spots += _lines(axes, having, series)
     panels[-1].set_xlabel("step")
-    panel.align_ylabels(panels)
     key(panels[0], _key_of(lines))
     return spots
+
+
+def _name(axes: "Axes", control: str) -> None:
+    """Inside the panel, which may be less tall than the name is long."""
+    place: dict[str, Any] = {"transform": axes.transAxes, "ha": "right", "va": "top", "in_layout": False}
+    axes.text(1, 1, literal(control, 32), fontsize=9, fontweight="bold", bbox=BACKING, **place)
 
 
 def _key_of(lines: Sequence[Line]) -> dict[str, str]:
@@ -127,7 +138,7 @@ def trial(panel: "FigureBase", curve: Curve, metric: str, planned: Fan | None, c
     colours, kept = {"measured": INK}, list[float]()
     for axes, name in zip(below, names, strict=True):
         axes.plot(*thinned(*curve.control(name), 1500), color=INK, linewidth=1.3)
-        axes.set_ylabel(literal(name, 12), fontsize=9)
+        _name(axes, name)
     for label, (fan, colour) in fans.items():
         if fan is not None:
             colours[label] = colour
@@ -140,7 +151,6 @@ def trial(panel: "FigureBase", curve: Curve, metric: str, planned: Fan | None, c
     top.set(ylabel=literal(metric, 32), ylim=window(shown[1][len(shown[1]) // 8 :], kept))
     [top, *below][-1].set_xlabel("step")
     top.locator_params(axis="x", integer=True)
-    panel.align_ylabels([top, *below])
     key(top, colours)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foretune.plots.marks import BEST, GREY, STATE_COLOURS, Spots, dots, key, window
+from foretune.plots.marks import BACKING, BEST, GREY, STATE_COLOURS, Spots, dots, key, window
 from foretune.plots.style import COLOURS, INK, literal, tidy
 from foretune.records.curve import Floats
 from foretune.records.trial import Objective, Trial
@@ -112,11 +112,10 @@ def parallel(
 
 def _label(axes: "Axes", names: Sequence[str], ticks: Sequence[Mapping[float, str]]) -> None:
     room = int(13 * axes.figure.bbox.width / axes.figure.dpi / len(names))  # in letters
-    backing = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
     for place, labels in enumerate(ticks):
         for height, label in labels.items():
             text = literal(label, max(room, 8))
-            axes.text(place + 0.04, height, text, fontsize=8, va="center", bbox=backing, in_layout=False)
+            axes.text(place + 0.04, height, text, fontsize=8, va="center", bbox=BACKING, in_layout=False)
     slant: dict[str, Any] = (
         {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > room else {}
     )

@@ -10,6 +10,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from foretune.messages import printable
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -85,16 +87,21 @@ def literal(text: str, most: int | None = None) -> str:
     if most is not None and len(text) > most:
         text = f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[-((most - 1) // 2) :]}"
     # XML has no place for control characters.
-    return "".join(one if one.isprintable() or one == "\n" else " " for one in text).replace("$", r"\$")
+    return "\n".join(map(printable, text.split("\n"))).replace("$", r"\$")
 
 
 def as_svg(figure: "Figure") -> str:
     """Text stays text, so the reader's fonts draw the scripts that Matplotlib's lack."""
     import matplotlib
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
 
+    canvas, dpi = figure.canvas, figure.dpi
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(image := StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator")))
+        # `savefig` would draw it all twice.
+        FigureCanvasSVG(figure).print_svg(image := StringIO(), metadata=dict.fromkeys(("Date", "Creator")))
+    figure.set_canvas(canvas)
+    figure.set_dpi(dpi)
     return image.getvalue().replace("<defs>", f"<defs>{_THEME}", 1)
 
 

@@ -150,7 +150,9 @@ def _controls(view: View, options: Options) -> Drawing:
             one for one in _having(view, view.metric(options.metric)) if one.curve.control_names
         ] or steered
     lines = _lines(view, steered, _CONTROL_CURVES)
-    names = [name for name in view.controls if any(name in one.trial.curve.control_names for one in lines)]
+    names = [name for name in view.controls if any(name in one.controls for one in lines)]
+    if not names:
+        raise NothingToShowError("no run has a value of its controls yet")
     caption = f"The values in force during {_count(len(lines), len(view.trials), view)}."
     return Drawing(caption, lambda panel: runs.controls(panel, lines, names[:_CONTROLS]))
 

@@ -11,7 +11,7 @@ import numpy as np
 from foretune.errors import UsageError
 from foretune.plots.forecast import Fan, thinned
 from foretune.records.curve import Curve, Floats
-from foretune.records.trial import SET_ASIDE, State, Trial
+from foretune.records.trial import SET_ASIDE, UNFINISHED, State, Trial
 from foretune.schedules import Table
 from foretune.views.view import View
 
@@ -74,7 +74,6 @@ def answer(query: Query) -> Answer:
     """This loads PyTorch."""
     from foretune.forecasting.answers.future import Future, forecast
     from foretune.forecasting.answers.question import last_rate
-    from foretune.forecasting.defaults import torch_defaults
     from foretune.forecasting.pretrained.model import PretrainedForecaster
 
     def outlook(future: Future, **more: float) -> Outlook:
@@ -83,28 +82,27 @@ def answer(query: Query) -> Answer:
         return Outlook(replace(fan, seen=thinned(*fan.seen, 1500), logged_rates=None), numbers | more)
 
     curve, metric, rest = query.curve, query.metric, (query.context, 0, query.maximize)
-    with torch_defaults():
-        planned = forecast(curve, metric, query.until, None, *rest)
-        if (step := planned.question.diverged_at) is not None:
-            raise UsageError(f"the run diverged at step {step:,.10g}: forecast from an earlier step")
-        if planned.until <= curve.last_step:
-            raise UsageError(f"the horizon must come after step {curve.last_step:,.10g}: give a later one")
-        remarks = [re.sub(r" \(--[^()]*\)\.$", ".", line) for line in planned.assumptions]
-        remarks += [f"Too early to tell: {why}."] if (why := planned.too_early) else []
-        rate = last_rate(curve) if "lr" in curve.control_names else None
-        result = Answer(outlook(planned), None, None, planned.until, rate, remarks)
-        table = _table(query.change, curve.last_step, planned.until, rate, result.planned.fan.planned_rates)
-        if table is None:
-            return result
-        changed = forecast(curve, metric, planned.until, table, *rest)
-        before, after = planned.question, changed.question
-        (gaps,) = PretrainedForecaster.shipped().differences(
-            before.curve,
-            before.metric,
-            plan=before.plan,
-            others=[after.plan],  # type: ignore[list-item]
-            **before.settings,  # type: ignore[arg-type]
-        )
+    planned = forecast(curve, metric, query.until, None, *rest)
+    if (step := planned.question.diverged_at) is not None:
+        raise UsageError(f"the run diverged at step {step:,.10g}: forecast from an earlier step")
+    if planned.until <= curve.last_step:
+        raise UsageError(f"the horizon must come after step {curve.last_step:,.10g}: give a later one")
+    remarks = [re.sub(r" \(--[^()]*\)\.$", ".", line) for line in planned.assumptions]
+    remarks += [f"Too early to tell: {why}."] if (why := planned.too_early) else []
+    rate = last_rate(curve) if "lr" in curve.control_names else None
+    result = Answer(outlook(planned), None, None, planned.until, rate, remarks)
+    table = _table(query.change, curve.last_step, planned.until, rate, result.planned.fan.planned_rates)
+    if table is None:
+        return result
+    changed = forecast(curve, metric, planned.until, table, *rest)
+    before, after = planned.question, changed.question
+    (gaps,) = PretrainedForecaster.shipped().differences(
+        before.curve,
+        before.metric,
+        plan=before.plan,
+        others=[after.plan],  # type: ignore[list-item]
+        **before.settings,  # type: ignore[arg-type]
+    )
     better = float(np.mean(gaps > 0 if planned.maximize else gaps < 0))
     return replace(result, changed=outlook(changed, better=better), schedule=table)
 
@@ -172,7 +170,7 @@ def worth_forecasting(view: View, metric: str) -> list[Trial]:
         if may_go_on(view, trial)
         and len(trial.curve) > 2
         and trial.curve.last_step < (horizon_of(view, trial) or math.inf)
-        and metric in trial.curve.metric_names
+        and trial.curve.last(metric) is not None
     ]
     running = [trial for trial in unfinished if trial.state is State.RUNNING][-_BANDS:]
     aside = sorted((trial for trial in unfinished if trial.state is not State.RUNNING), key=promise)
@@ -184,7 +182,7 @@ def may_go_on(view: View, trial: Trial) -> bool:
     if view.of_logs and trial.state is State.COMPLETE and not trial.curve.horizon:
         rates = trial.curve.control("lr")[1] if "lr" in trial.curve.control_names else np.ones(1)
         return bool(len(rates) and rates[-1] > np.fmax.reduce(rates) / 5)
-    return trial.state in (State.RUNNING, State.INTERRUPTED, *SET_ASIDE)
+    return trial.state in (*UNFINISHED, *SET_ASIDE)
 
 
 def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:

@@ -7,9 +7,10 @@ from numbers import Real
 from typing import Any
 
 from foretune.errors import UnknownNameError
+from foretune.messages import short
 from foretune.records.trial import State, Trial
 from foretune.study import results
-from foretune.views.view import MAIN, View, short
+from foretune.views.view import MAIN, View
 
 EARLY = "ended early"
 _MORE_METRICS = 4
@@ -34,7 +35,7 @@ def columns(view: View) -> list[Column]:
             found.append(Column("main", MAIN, lambda one: one.tags[MAIN]))
             found.append(Column("last", "its last value", lambda one: one.curve.last(one.tags[MAIN])))
     elif any(trial.forecast is not None for trial in view.trials):
-        found.append(Column("forecast", "forecast", lambda one: None if _is_done(one) else one.forecast))
+        found.append(Column("forecast", "forecast", _forecast))
     found += map(_parameter, view.space.names)
     found += map(_metric, [name for name in view.metrics if name not in aims][:_MORE_METRICS])
     if view.runs:
@@ -58,13 +59,18 @@ def _objective(index: int, name: str) -> Column:
 
 
 def _parameter(name: str) -> Column:
+    return Column(
+        f"parameter:{name}", name, lambda one: _option(one.config[name]) if name in one.config else None
+    )
+
+
+def _option(value: Any) -> Any:
     """None is an option like any other, unlike a parameter that is inactive."""
+    return "None" if value is None else value
 
-    def cell(trial: Trial) -> Any:
-        value = trial.config.get(name)
-        return "None" if value is None and name in trial.config else value
 
-    return Column(f"parameter:{name}", name, cell)
+def parameters_of(trial: Trial) -> dict[str, str]:
+    return {name: short(_option(value)) for name, value in trial.config.items()}
 
 
 def _metric(name: str) -> Column:
@@ -75,14 +81,19 @@ def _seconds(seconds: float) -> str:
     return f"{seconds:.0f}" if seconds >= 100 else f"{seconds:.3g}"
 
 
-def _is_done(trial: Trial) -> bool:
-    return trial.state is State.COMPLETE
+def _forecast(trial: Trial) -> float | None:
+    return None if trial.state is State.COMPLETE else trial.forecast
 
 
 def reason_of(trial: Trial) -> str | None:
     """A run that was paused and never taken up again says only that; its last decision says why."""
     last = trial.decisions[-1] if trial.decisions else None
-    if trial.state is State.STOPPED and last and last.action == "pause" and last.reason != trial.reason:
+    if (
+        trial.state is State.STOPPED
+        and last
+        and last.action == "pause"
+        and last.reason not in (trial.reason or "")
+    ):
         return f"{last.reason}; {trial.reason}"
     return trial.reason or ("outside the limits" if trial.violation else None)
 
@@ -147,7 +158,7 @@ def detail(view: View, trial: Trial) -> dict[str, Any]:
             "origin": trial.origin,
         }
     groups = {
-        "Parameters": {name: str(value) for name, value in trial.config.items()},
+        "Parameters": parameters_of(trial),
         "Latest values": facts,
         "Run": about,
         "Tags": {} if view.of_logs else trial.tags,

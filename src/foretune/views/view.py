@@ -7,25 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from foretune.errors import UnknownNameError, UsageError
+from foretune.errors import UnknownNameError
 from foretune.forecasting.answers.metrics import ENOUGH_POINTS
 from foretune.logs.names import by_interest, control_of, counters_among, higher_is_better
 from foretune.logs.reading import listed
+from foretune.messages import short
 from foretune.records.curve import Curve
-from foretune.records.trial import State, Trial
+from foretune.records.trial import Objective, State, Trial
 from foretune.space import Space
 from foretune.store.ledger import Ledger
 from foretune.study import results
 from foretune.study.settings import in_words
 
 RUN, MAIN = "run", "main metric"  # the tags of a log's run: its name, and what it is judged by
-
-
-def short(cell: Any) -> str:
-    """A value as a table shows it."""
-    if isinstance(cell, float):
-        return f"{cell:.0f}" if 1e5 <= abs(cell) < 1e12 else f"{cell:.5g}"
-    return "" if cell is None else str(cell)
 
 
 @lru_cache(maxsize=256)
@@ -43,6 +37,14 @@ def main_metric(curve: Curve) -> str | None:
     return next(enough, names[0] if names else None)
 
 
+def blank_ledger(objective: Objective) -> Ledger:
+    """That of a study with no parameters and no trials."""
+    ledger = Ledger()
+    aims = [[objective.name, objective.maximize]]
+    ledger.apply({"kind": "settings", "objectives": aims, "steps": None, "space": Space({}).to_json()})
+    return ledger
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """The ledger is a snapshot. Runs from logs are trials with no parameters, whose names are tags."""
@@ -55,11 +57,6 @@ class View:
     @property
     def trials(self) -> list[Trial]:
         return self.ledger.trials
-
-    def trial(self, number: int) -> Trial:
-        if not 0 <= number < len(self.trials):
-            raise UsageError(f"there is no trial {number}; there are {len(self.trials)}, counted from 0")
-        return self.trials[number]
 
     def name_of(self, trial: Trial) -> str:
         return trial.tags[RUN] if self.of_logs else f"trial {trial.number}"
@@ -95,11 +92,9 @@ class View:
         counts = Counter(name for trial in self.runs for name in trial.curve.metric_names)
         aims = [one.name for one in self.ledger.objectives if one.name in counts]
         names = _ordered(tuple(counts))
-        return list(
-            dict.fromkeys(
-                [*aims, *(sorted(names, key=counts.__getitem__, reverse=True) if self.of_logs else names)]
-            )
-        )
+        if self.of_logs:
+            names = sorted(names, key=counts.__getitem__, reverse=True)
+        return list(dict.fromkeys([*aims, *names]))
 
     def metrics_of(self, curve: Curve) -> list[str]:
         names = curve.metric_names
@@ -146,7 +141,7 @@ class View:
         if self.compute:
             used, saved = self.compute["used"], max(self.compute["saved"], 0)
             length = f"full runs of {self.ledger.length:,.10g} steps"
-            share = f"full runs: {saved / (used + saved):.0%} of running every trial to its end"
+            share = f"full runs: {saved / (used + saved):.0%} of running all in full"
             facts.append({"label": "Compute used", "value": f"{used:,.1f}", "remark": length})
             facts.append({"label": "Compute saved", "value": f"{saved:,.1f}", "remark": share})
         return facts

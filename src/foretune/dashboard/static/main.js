@@ -5,7 +5,7 @@ import { $, address, badge, fill, get, goTo, inTurn, link, make, nameOf, offer, 
 import { markPicked, refreshTable } from "./table.js";
 import { forgetTrial, refreshTrial } from "./trial.js";
 
-const POLL_MILLISECONDS = 1500;
+const POLL_MILLISECONDS = 1000;
 
 function showState() {
   document.title = `${page.title} \u00b7 foretune`;
