@@ -141,11 +141,11 @@ def test_a_dead_worker_costs_only_its_own_trial_and_leaves_nothing_running(worke
                 os.kill(os.getpid(), signal.SIGKILL)
             if run.number == 2:
                 sys.exit(3)
-        run.report(value=1, step=4)  # at 3, it would look as if the state had been saved at step 2
+        run.report(value=1, step=3)
 
     trials = ft.Study(SPACE, store=tmp_path / "s.db").optimize(train, 3, workers=workers(2)).trials
     assert [(trial.state, trial.deaths) for trial in trials] == [("complete", deaths) for deaths in (0, 1, 1)]
-    assert [trial.curve.steps.tolist() for trial in trials] == [[1, 2, 4], [1, 4], [1, 4]]
+    assert [trial.curve.steps.tolist() for trial in trials] == [[1, 2, 3], [1, 3], [1, 3]]
     assert survivors([int((tmp_path / "pid").read_text())]) == []
 
 

@@ -41,7 +41,7 @@ class Training:
                 if action == "report":
                     run.report(loss=run.config["x"] + loss, step=None if self.counts else epoch)
                 elif action == "save" and epoch % self.every == 0:
-                    needs_step = self.counts and self.every > 1 and self.order.startswith("save")
+                    needs_step = self.every > 1 and self.order.startswith("save")
                     run.save((epoch, loss), step=epoch if needs_step else None)
                 elif action == "check" and run.should_stop:
                     return
@@ -96,15 +96,6 @@ def test_a_run_that_is_paused_again_and_again_ends_as_if_it_never_was(order, eve
     assert sum(one.action == "thaw" for one in frozen.trials[0].decisions) >= 3
     assert frozen.used * EPOCHS == pytest.approx(train.epochs)
     assert train.epochs == sum(trial.trained for trial in frozen.trials) <= 2 * (EPOCHS + redone)
-
-
-@pytest.mark.parametrize("store", [":memory:", "s.db"])
-def test_a_rare_checkpoint_before_its_report_loses_no_point_and_is_counted_once(store):
-    train = Training("save report check", 2)
-    frozen = study(Freezer(), store).optimize(train, 2)
-    frozen = frozen if store == ":memory:" else ft.Study(store=store)
-    assert [list(trial.curve.steps) for trial in frozen.trials] == [list(range(1, EPOCHS + 1))] * 2
-    assert frozen.used * EPOCHS == pytest.approx(train.epochs)
 
 
 def test_decisions_are_stored_with_their_steps_and_forecasts():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foretune.errors import UsageError
-from foretune.records.curve import Curve, Point
+from foretune.records.curve import Curve
 from foretune.records.protocols import Schedule
 from foretune.records.trial import Decision
 from foretune.stoppers.divergence import Divergence
@@ -60,7 +60,6 @@ class Attempt:
         self._pausing = False
         self._loads = False
         self._order = _Order()
-        self._dropped: Point | None = None  # the first point past a loaded checkpoint, until the next report
         self._judged_after, self._must_save = -math.inf, False
         # A run that starts again keeps its old points until it is known whether it goes on from them.
         self.stale = bool(len(self.curve))
@@ -104,10 +103,7 @@ class Attempt:
         ledger = self.dispatcher.ledger
         with self.dispatcher.book.writing() as events:
             if self.dispatcher.owns(self.number):
-                trial = ledger.trials[self.number]
-                step = None if step is None else ledger.true_step(trial, step)
-                later = () if step is None else (point for point in trial.curve if point.step > step)
-                self._dropped = next(iter(later), None)
+                step = None if step is None else ledger.true_step(ledger.trials[self.number], step)
                 events.append({"kind": "rewind", "trial": self.number, "step": step})
         if events:
             self.curve = ledger.trials[self.number].curve
@@ -124,35 +120,17 @@ class Attempt:
         if self.stale:
             self.rewind(None)
         dispatcher, book = self.dispatcher, self.dispatcher.book
-        if self._dropped is not None:
-            self._keep_if_skipped(self._dropped, step)
         with book.lock:
-            self._append(step, metrics, controls)
+            self.curve.append(step, metrics, controls)
+            if book.journal is not None:
+                book.journal.report((self.number, len(self.curve) - 1, step, metrics, controls))
+                book.absorb()
             self._order.reported()
             ruin = self._watch(step, metrics)
             self.reason = self.reason or ruin
             if self.reason is None and dispatcher.stopper is not None and not self._at_end(step):
                 self._consult(step)
         return self.reason
-
-    def _append(self, step: float, metrics: dict[str, float], controls: dict[str, float]) -> None:
-        book = self.dispatcher.book
-        self.curve.append(step, metrics, controls)
-        if book.journal is not None:
-            book.journal.report((self.number, len(self.curve) - 1, step, metrics, controls))
-            book.absorb()
-
-    def _keep_if_skipped(self, point: Point, step: float) -> None:
-        """A state that is saved just before its report bears the step of the report before.
-
-        That shows when the resumed run skips one report: its point stands, and its steps are not redone.
-        """
-        if step - point.step == point.step - self.curve.last_step > 0:
-            self.rewind(point.step)
-            with self.dispatcher.book.lock:
-                self._append(point.step, dict(point.metrics), dict(point.controls))
-                self._watch(point.step, point.metrics)
-        self._dropped = None
 
     def _consult(self, step: float) -> None:
         dispatcher = self.dispatcher
