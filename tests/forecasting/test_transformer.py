@@ -43,3 +43,9 @@ def test_a_large_product_has_the_values_and_gradients_of_pytorchs_own():
     torch.testing.assert_close(ours, theirs)
     gradients = (torch.autograd.grad(y.square().mean(), [x, *layer.parameters()]) for y in (ours, theirs))
     torch.testing.assert_close(*gradients, atol=1e-7, rtol=1e-4)
+
+
+def test_a_program_that_has_turned_onednn_off_gets_pytorchs_own_product(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    layer, x = Linear(128, 256), torch.randn(300, 128)
+    assert layer(x).grad_fn.name() == torch.nn.Linear.forward(layer, x).grad_fn.name()

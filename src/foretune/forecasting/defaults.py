@@ -29,7 +29,8 @@ def torch_defaults() -> Iterator[None]:
 
 @functools.cache
 def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
+    """Not Microsoft's, which scikit-learn brings on Windows: its limit would hold for the whole process."""
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
 
 
 @contextmanager

@@ -13,7 +13,7 @@ class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         is_large = x.numel() * self.out_features >= _LARGE_PRODUCT
         is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if is_large and is_plain and torch.backends.mkldnn.is_available():
+        if is_large and is_plain and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
             return super().forward(x.flatten(0, -2).to_mkldnn()).to_dense().unflatten(0, x.shape[:-1])
         return super().forward(x)
 
