@@ -35,8 +35,8 @@ class Options:
     workers: Workers = 1
     earlier: Sequence[str] | None = None
 
-    def split(self, schedules: int) -> tuple[int, dict[str, Any]]:
-        """The fresh seeds for each of so many schedules, and the arguments of `learn`."""
+    def prepare(self, schedules: int) -> tuple[int, dict[str, Any]]:
+        """Make the folder. Returns the fresh seeds for each of so many schedules, and `learn`'s arguments."""
         seeds = self.check
         if seeds is None:
             seeds = min(max(self.runs // (8 * schedules), 2), 32) if self.runs >= 6 * schedules + 4 else 0
@@ -55,7 +55,7 @@ class Options:
 
 
 def run_task(task: Task, data: Path | None, options: Options) -> dict[str, Any]:
-    seeds, arguments = options.split(2 if options.paper else 3)
+    seeds, arguments = options.prepare(2 if options.paper else 3)
     learned = builtin.learn_task(task, data=data.resolve().name if data else None, **arguments)
     runs = builtin.tested_runs(task, learned.study, workers=options.workers, progress=options.progress)
     comparison = _compare(learned, runs, {builtin.HUMAN: builtin.human(task)}, builtin.TEST_METRIC, seeds)
@@ -66,7 +66,7 @@ def run_function(
     title: str, train: Callable[[Run], Any], problem: Mapping[str, Any], options: Options
 ) -> dict[str, Any]:
     """`problem` holds the space, the steps, the objective and the job's label, as `learn` takes them."""
-    seeds, arguments = options.split(2)
+    seeds, arguments = options.prepare(2)
     learned = learn(train, **problem, **arguments)
     runs = RealRuns(learned.study, train, None, options.workers, options.progress)
     baselines = {"starting values held": Request(learned.config, Constant())} if options.paper else {}

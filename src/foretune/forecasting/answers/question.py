@@ -10,6 +10,7 @@ import numpy as np
 
 from foretune.errors import UsageError
 from foretune.forecasting.answers import metrics
+from foretune.forecasting.answers.context import as_context
 from foretune.forecasting.answers.rates import Continuation, continue_rates, is_warming_up
 from foretune.logs.names import CONTROLS
 from foretune.records.curve import Curve, Floats
@@ -97,7 +98,7 @@ def pose(
     if diverged_at is None and not finite.all():
         latest = "" if finite[-1] else ", the latest among them, since this run has gone on after such gaps"
         said.append(f"Left out: {np.count_nonzero(~finite):,} value(s) that are NaN or infinite{latest}.")
-    context = metrics.as_context(context, curve, metric, about_context)
+    context = as_context(context, curve, metric, about_context)
     curve = metrics.for_forecaster(curve, metric, getattr(forecaster, "metric_names", ()))
     if until is not None and until < curve.last_step:
         raise UsageError(
