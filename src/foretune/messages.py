@@ -20,6 +20,12 @@ def short(value: Any, none: str = "") -> str:
     return none if value is None else str(value)
 
 
+def listed(names: Iterable[str], most: int = 40) -> str:
+    """Names for a one-line message."""
+    names = [name if name.isprintable() else repr(name) for name in names]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def suggestion(name: str, names: Iterable[str]) -> str:
     """The way out of a misspelt name."""
     names = list(names)

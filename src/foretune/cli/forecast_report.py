@@ -14,7 +14,7 @@ from foretune.forecasting.answers.future import Future
 from foretune.messages import printable
 from foretune.plots import terminal
 from foretune.plots.forecast import draw, save
-from foretune.plots.style import Heading, Table
+from foretune.plots.page import Heading, Table
 
 
 def print_report(futures: Sequence[Future], results: Sequence[Answers], notes: Sequence[str]) -> None:

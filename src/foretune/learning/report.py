@@ -12,7 +12,7 @@ from foretune.learning.picture import picture_of
 from foretune.learning.recipes import Learned
 from foretune.learning.rounds import median_final
 from foretune.plots.learning import draw
-from foretune.plots.style import Heading, Table, write_page
+from foretune.plots.page import Heading, Table, write_page
 from foretune.records.trial import State, Trial
 
 

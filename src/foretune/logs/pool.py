@@ -8,8 +8,8 @@ import numpy as np
 
 from foretune.errors import UnknownNameError, UsageError
 from foretune.logs.names import CONTROLS, anonymous, by_interest
-from foretune.logs.reading import listed
 from foretune.logs.spreadsheet import as_csv
+from foretune.messages import listed
 from foretune.records.curve import Curve
 
 VERSION = "foretune-pool/1"

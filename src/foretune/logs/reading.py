@@ -43,7 +43,7 @@ def open_log(path: str | PathLike[str], run: str | None = None) -> Log:
     if run is None:
         if len(logs) > 1:
             raise UsageError(
-                f"{path} holds {len(logs)} runs: pick one with --run or run=, from {listed(names)}"
+                f"{path} holds {len(logs)} runs: pick one with --run or run=, from {messages.listed(names)}"
             )
         return logs[0]
     run = str(run)
@@ -51,7 +51,7 @@ def open_log(path: str | PathLike[str], run: str | None = None) -> Log:
         found = [log for log, name in zip(logs, names, strict=True) if matches(name)]
         if len(found) == 1:
             return found[0]
-    raise UnknownNameError(f"{path} has no single run called {run!r}; found: {listed(names)}")
+    raise UnknownNameError(f"{path} has no single run called {run!r}; found: {messages.listed(names)}")
 
 
 def open_logs(path: str | PathLike[str]) -> list[Log]:
@@ -64,12 +64,6 @@ def apart(logs: Iterable[Log]) -> list[Log]:
     return [
         one for log in logs for one in [narrow(log, run) for run in runs_side_by_side(log.curve)] or [log]
     ]
-
-
-def listed(names: Iterable[str], most: int = 40) -> str:
-    """Names for a one-line message."""
-    names = [name if name.isprintable() else repr(name) for name in names]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _open(path: Path) -> list[Log]:

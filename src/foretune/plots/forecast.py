@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from foretune.errors import UsageError
-from foretune.plots.style import COLOURS, INK, Heading, Table, literal, new_figure, tidy, write_page
+from foretune.plots.page import Heading, Table, write_page
+from foretune.plots.style import COLOURS, INK, literal, new_figure, tidy
 from foretune.records.curve import Floats
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from foretune.errors import UsageError
 from foretune.logs.following import Follower
 from foretune.logs.names import words_of
 from foretune.logs.printed import Record, plain_lines, read_line
-from foretune.logs.reading import listed
+from foretune.messages import listed
 from foretune.records.trial import Objective
 from foretune.run import Run
 from foretune.tuning.points import Clock, Points

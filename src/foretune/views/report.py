@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from foretune.plots.style import Heading, Table, new_figure, page
+from foretune.plots.page import Heading, Table, page
+from foretune.plots.style import new_figure
 from foretune.views import table
 from foretune.views.figures import TITLES, Options, applicable
 from foretune.views.view import View

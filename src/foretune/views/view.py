@@ -10,8 +10,7 @@ import numpy as np
 from foretune.errors import UnknownNameError
 from foretune.forecasting.answers.metrics import ENOUGH_POINTS
 from foretune.logs.names import by_interest, control_of, counters_among, higher_is_better
-from foretune.logs.reading import listed
-from foretune.messages import short
+from foretune.messages import listed, short
 from foretune.records.curve import Curve
 from foretune.records.trial import Objective, State, Trial
 from foretune.space import Space
@@ -141,7 +140,7 @@ class View:
         if self.compute:
             used, saved = self.compute["used"], max(self.compute["saved"], 0)
             length = f"full runs of {self.ledger.length:,.10g} steps"
-            share = f"full runs: {saved / (used + saved):.0%} of running all in full"
+            share = f"full runs: {saved / (used + saved):.0%} less than with no stops"
             facts.append({"label": "Compute used", "value": f"{used:,.1f}", "remark": length})
             facts.append({"label": "Compute saved", "value": f"{saved:,.1f}", "remark": share})
         return facts

@@ -13,7 +13,7 @@ from foretune.logs.names import (
     kind_of,
     words_of,
 )
-from foretune.logs.reading import listed
+from foretune.messages import listed
 from foretune.logs.runs import Log, Series, narrow, runs_side_by_side
 from foretune.records.curve import Curve
 

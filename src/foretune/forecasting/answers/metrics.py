@@ -16,8 +16,8 @@ from foretune.logs.names import (
     split_run,
     words_of,
 )
-from foretune.logs.reading import listed
 from foretune.logs.runs import Log, Series, curve_of, narrow, runs_side_by_side
+from foretune.messages import listed
 from foretune.records.curve import Curve, Floats
 
 ENOUGH_POINTS = 5
