@@ -107,7 +107,8 @@ def test_the_table_is_sorted_and_filtered_and_the_csv_follows_it(url, stopped_st
     trials = ft.Study(store=stopped_store).trials
     stopped = sorted(trials[1::2], key=lambda trial: -trial.config["lr"])
     query = {"sort": "parameter:lr", "descending": 1, "state": "ended early", "text": "ODD"}
-    assert [row[0] for row in ask(url, "table", **query)["rows"]] == [str(one.number) for one in stopped]
+    expected = [[str(one.number), "stopped", "it is <i>odd</i>"] for one in stopped]
+    assert [row[:3] for row in ask(url, "table", **query)["rows"]] == expected
     rows = csv.DictReader(io.StringIO(fetch(url, "/trials.csv", **query)[1]))
     assert [float(row["lr"]) for row in rows] == [one.config["lr"] for one in stopped]
     assert len(fetch(url, "/trials.csv", text="nothing like it")[1].splitlines()) == 1

@@ -57,7 +57,9 @@ def test_a_spot_lies_where_its_trial_is_drawn(stopped_store):
 
 
 def test_mistakes_and_figures_that_do_not_apply_get_one_line(stopped_store, tmp_path):
-    study = ft.Study(store=stopped_store)
+    study, alike = ft.Study(store=stopped_store), ft.Study({"x": ft.Float(0, 1)})
+    for value in range(6):
+        alike.add({"x": 0.5}, value)
     for call, words in [
         (lambda: study.plot("pie"), "choose from curves, best"),
         (lambda: study.plot("pareto"), "two objectives"),
@@ -65,6 +67,7 @@ def test_mistakes_and_figures_that_do_not_apply_get_one_line(stopped_store, tmp_
         (lambda: study.plot(objective="x"), "not an objective"),
         (lambda: study.report(tmp_path / "runs.db"), r"ends in \.html"),
         (lambda: ft.Study({"x": ft.Float(0, 1)}).plot(), "nothing to plot"),
+        (lambda: alike.plot("importance"), "same parameters"),
     ]:
         with pytest.raises(ft.UsageError, match=words):
             call()

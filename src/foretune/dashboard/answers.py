@@ -133,6 +133,8 @@ class Answers:
     def table(self, request: Request) -> dict[str, Any]:
         shown = self._shown(request)
         trials, columns = self._selected(request, shown), table.columns(shown.view)
+        if trials and all(map(table.ended_early, trials)):  # then the reasons are what the reader is after
+            columns.insert([one.key for one in columns].index("state") + 1, columns.pop())
         pages = max(math.ceil(len(trials) / _PAGE_ROWS), 1)
         page = min(max(int(_number(request, "page") or 0), 0), pages - 1)
         return {

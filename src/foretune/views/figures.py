@@ -189,6 +189,8 @@ def _best(view: View, options: Options) -> Drawing:
 def _need_parameters(view: View) -> None:
     if not len(view.space):
         raise NothingToShowError("logs name no parameters" if view.of_logs else "the space has no parameters")
+    if len(view.trials) > 1 and all(trial.config == view.trials[0].config for trial in view.trials):
+        raise NothingToShowError("every trial starts from the same parameters")
 
 
 def _parallel(view: View, options: Options) -> Drawing:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from foretune.plots.forecast import Fan, thinned
 from foretune.records.curve import Curve, Floats
 from foretune.records.trial import SET_ASIDE, UNFINISHED, State, Trial
 from foretune.schedules import Table
-from foretune.views.view import View
+
+if TYPE_CHECKING:  # the dashboard's forecaster starts sooner without the store
+    from foretune.views.view import View
 
 PLANNED = "planned"
 # The share of the peak that is left, by the share of the decay that is done.
@@ -135,7 +137,7 @@ def _table(
     return Table(steps, lr=rates)
 
 
-def siblings(view: View, trial: Trial, curve: Curve, metric: str) -> list[Trial]:
+def siblings(view: "View", trial: Trial, curve: Curve, metric: str) -> list[Trial]:
     """The complete trials that were nearest to the curve at its last step, among the best of the study."""
     steps, values = curve.series(metric)
     if view.of_logs or not len(steps):
@@ -155,7 +157,7 @@ def siblings(view: View, trial: Trial, curve: Curve, metric: str) -> list[Trial]
     return [view.trials[number] for _, number in near[:_SIBLINGS]]
 
 
-def worth_forecasting(view: View, metric: str) -> list[Trial]:
+def worth_forecasting(view: "View", metric: str) -> list[Trial]:
     """The running trials, and then the most promising of those that were set aside."""
     sign = -1 if view.maximizes(metric) else 1
 
@@ -177,7 +179,7 @@ def worth_forecasting(view: View, metric: str) -> list[Trial]:
     return [*running, *aside[: min(_BANDS - len(running), _ASIDE)]]
 
 
-def may_go_on(view: View, trial: Trial) -> bool:
+def may_go_on(view: "View", trial: Trial) -> bool:
     """An old log that names no end counts as complete, but may be the first part of a run."""
     if view.of_logs and trial.state is State.COMPLETE and not trial.curve.horizon:
         rates = trial.curve.control("lr")[1] if "lr" in trial.curve.control_names else np.ones(1)
@@ -185,7 +187,7 @@ def may_go_on(view: View, trial: Trial) -> bool:
     return trial.state in (*UNFINISHED, *SET_ASIDE)
 
 
-def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:
+def bands(view: "View", metric: str, answerer: Answerer) -> dict[int, Fan]:
     fans = {}
     for trial in worth_forecasting(view, metric):
         context = [other.curve for other in siblings(view, trial, trial.curve, metric)]
@@ -199,11 +201,11 @@ def bands(view: View, metric: str, answerer: Answerer) -> dict[int, Fan]:
     return fans
 
 
-def horizon_of(view: View, trial: Trial) -> float | None:
+def horizon_of(view: "View", trial: Trial) -> float | None:
     return trial.curve.horizon or view.ledger.length or None
 
 
-def until_of(view: View, trial: Trial, curve: Curve) -> float | None:
+def until_of(view: "View", trial: Trial, curve: Curve) -> float | None:
     """Where the curve names no horizon: the study's usual length, or else the end of the uncut run."""
     end = horizon_of(view, trial) or trial.curve.last_step
     return end if not curve.horizon and end > curve.last_step else None

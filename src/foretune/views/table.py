@@ -82,7 +82,7 @@ def _seconds(seconds: float) -> str:
 
 
 def _forecast(trial: Trial) -> float | None:
-    return None if trial.state is State.COMPLETE else trial.forecast
+    return None if trial.state in (State.COMPLETE, State.DIVERGED) else trial.forecast
 
 
 def reason_of(trial: Trial) -> str | None:

@@ -87,13 +87,14 @@ async function draw(card, hurry) {
     const answer = await get(hurry ? `${url}&hurry` : url);
     if (url !== card.url) return;
     node.classList.toggle("vacant", "empty" in answer);
+    const mark = () => (node.dataset.drawn = answer.partial ? "partly" : "fully");
     if (answer.empty) {
       picture.caption.textContent = sentence(answer.empty);
       card.url = urlOf(card);
+      mark();
     } else {
-      await picture.show(answer);
+      picture.show(answer).then(mark); // meanwhile the server draws the next
     }
-    node.dataset.drawn = answer.partial ? "partly" : "fully";
     if (answer.partial) draw(card, false); // meanwhile the other figures go ahead
   } catch (error) {
     picture.caption.textContent = sentence(error.message);

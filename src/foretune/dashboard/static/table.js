@@ -19,7 +19,8 @@ function sortBy(key) {
 
 function row(columns, cells) {
   const content = (text, { key }) => (key === "number" ? link(text, text) : key === "state" ? badge(text) : text);
-  const cell = (text, index) => make("td", { title: text.length > 30 ? text : "" }, content(text, columns[index]));
+  const cell = (text, index) =>
+    make("td", { title: text.length > 30 ? text : "", className: columns[index].key === "reason" ? "reason" : "" }, content(text, columns[index]));
   const node = make("tr", {}, ...cells.map(cell));
   node.dataset.number = cells[0];
   node.onclick = (event) => event.target.closest("a") || getSelection().toString() || goTo(cells[0]);
