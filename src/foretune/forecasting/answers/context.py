@@ -13,8 +13,8 @@ from foretune.logs.names import (
     kind_of,
     words_of,
 )
-from foretune.messages import listed
 from foretune.logs.runs import Log, Series, narrow, runs_side_by_side
+from foretune.messages import listed
 from foretune.records.curve import Curve
 
 
