@@ -34,16 +34,17 @@ def student(values: ArrayLike) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
+def ratio_of_means(above: np.ndarray, below: np.ndarray) -> Estimate:
+    """For paired values, with Student's interval of the ratio's first-order change (the delta method)."""
+    ratio = above.mean() / below.mean()
+    return student(ratio + (above - ratio * below) / below.mean())
+
+
 def bootstrap(values: ArrayLike, statistic: Callable = np.mean) -> Estimate:
+    """For a dozen values or more."""
     values = np.asarray(values, dtype=float)
-    return from_resamples(statistic(values), statistic(values[_draws(len(values))], axis=1))
-
-
-def bootstrap_of_means(function: Callable, *columns: np.ndarray) -> Estimate:
-    """`function` of the means of paired columns, whose rows are resampled together."""
-    draws = _draws(len(columns[0]))
-    resampled = function(*(column[draws].mean(1) for column in columns))
-    return from_resamples(function(*(column.mean() for column in columns)), resampled)
+    resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    return from_resamples(statistic(values), statistic(resamples, axis=1))
 
 
 def from_resamples(centre: float, resampled: ArrayLike) -> Estimate:
@@ -52,7 +53,3 @@ def from_resamples(centre: float, resampled: ArrayLike) -> Estimate:
 
 def range_of(values: ArrayLike) -> Estimate:
     return Estimate(np.mean(values), np.min(values), np.max(values))
-
-
-def _draws(count: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))

@@ -10,7 +10,7 @@ import torch
 from scipy import stats
 
 from benchmarks import harness
-from benchmarks.estimates import bootstrap, range_of
+from benchmarks.estimates import range_of, student
 from benchmarks.series.corpus import load_corpus
 from foretune.forecasting.series import SeriesData, SeriesForecaster
 
@@ -92,8 +92,8 @@ def main() -> None:
     gaps = []
     for name, unit in (("accuracy", " points"), ("loss", "%")):
         pairs = [np.subtract(ours[name], theirs[name]) for ours, theirs in zip(default, paper, strict=True)]
-        gap = bootstrap(np.concatenate(pairs))
-        gaps.append(f"{gap.centre:+.2f}{unit} for {name} (90% interval {gap.ends('+.2f')})")
+        gap = student([pair.mean() for pair in pairs])
+        gaps.append(f"{gap.centre:+.2f}{unit} for {name} (90% interval over seeds {gap.ends('+.2f')})")
     text = harness.table(header, rows)
     text += "\n\nAt 512 runs, the default layout's error minus the better paper row's: "
     harness.write_section("series-held-out", f"{text}{', and '.join(gaps)}.")

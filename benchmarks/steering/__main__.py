@@ -14,7 +14,7 @@ import torch
 
 import foretune as ft
 from benchmarks import harness
-from benchmarks.estimates import bootstrap_of_means
+from benchmarks.estimates import ratio_of_means, student
 from benchmarks.live import tasks
 from benchmarks.steering.peers import CACHE, best_rate, final_loss
 from foretune.control import pilot
@@ -132,14 +132,11 @@ def measure(names: list[str], methods: list[str], seeds: int) -> Results:
 
 
 def targets(results: Results) -> str:
-    def closed(plain: float, best: float, own: float) -> float:
-        return (plain - own) / (plain - best)
-
     rows = []
     for index, name in enumerate(results.names):
         plain, own = results.losses["linear"][index], results.losses["pilot"][index]
-        low, high = (bootstrap_of_means(closed, plain[at], plain[1], own[at]) for at in (0, 2))
-        kept = bootstrap_of_means(lambda best, own: own / best - 1, plain[1], own[1])
+        low, high = (ratio_of_means(plain[at] - own[at], plain[at] - plain[1]) for at in (0, 2))
+        kept = ratio_of_means(own[1] - plain[1], plain[1])
         losses = " / ".join(f"{loss:.4g}" for loss in plain.mean(1))
         rows.append(
             [name, f"{results.rates[index]:.2g}", losses, f"{low:.0%}", f"{kept:+.1%}", f"{high:.0%}"]
@@ -156,7 +153,7 @@ def comparison(results: Results) -> str:
         cells = [f"{np.expm1(part.mean()):+.1%}" for part in (*logs.swapaxes(0, 1), logs)]
         behind = (logs - excess["pilot"]).mean(1)  # (tasks, seeds)
         versus = (
-            f"{bootstrap_of_means(np.expm1, behind.mean(0)):+.1%}",
+            f"{student(behind.mean(0)).through(np.expm1):+.1%}",
             f"{(behind.mean(1) > 0).sum()} of {len(best)}",
         )
         diverged = results.diverged[method]

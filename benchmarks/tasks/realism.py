@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import foretune as ft
 from benchmarks import harness
-from benchmarks.estimates import bootstrap
+from benchmarks.estimates import student
 from foretune.tasks import Task
 
 FACTORS = (1, 0.1, 10)
@@ -70,7 +70,7 @@ def main() -> None:
         cases = [(name, options.get(name), factor, seed) for factor in FACTORS for seed in SEEDS]
         results = list(harness.run_cached(train, cases, CACHE, options["jobs"]).values())
         human, *off = 100 * np.reshape([result["accuracy"] for result in results], (len(FACTORS), -1))
-        changes = [f"{bootstrap(each - human):+.1f}" for each in off]
+        changes = [f"{student(each - human):+.1f}" for each in off]
         seconds = np.median([result["seconds"] for result in results])
         rows.append(
             [f"`{name}`", f"{human.mean():.1f} ({human.min():.1f})", bar(task), *changes, f"{seconds:.1f}"]

@@ -14,7 +14,7 @@ from torch.nn import functional
 import foretune as ft
 from benchmarks import harness
 from benchmarks.clocks import cpu_seconds
-from benchmarks.estimates import bootstrap
+from benchmarks.estimates import student
 from foretune.tasks import Task
 
 REPEATS = 7
@@ -58,7 +58,7 @@ def population_table() -> str:
     rows = [["plain loop", f"{1 / times[:, 0].mean():.1f}", "1", "1"]]
     for size, column in zip(sizes, times[:, 1:].T, strict=True):
         ratios = times[:, 0] / column
-        ratio = f"{bootstrap(ratios):.1f}"
+        ratio = f"{student(ratios):.1f}"
         rows.append([f"population of {size}", f"{1 / column.mean():.1f}", ratio, f"{ratios.min():.1f}"])
     return harness.table(["Training", "Runs a second", "Speed-up (90% interval)", "Worst repeat"], rows)
 

@@ -15,7 +15,7 @@ SOURCES = {
     if path.stem != "__init__"
 }
 COMMANDS = {name.removesuffix(".__main__") for name, text in SOURCES.items() if '"__main__":' in text}
-PEERS = {"rustuna", "mlxtend"}  # imported at the top of a module, and not in the `test` extra
+PEERS = {"rustuna"}  # imported at the top of a module, and not in the `test` extra
 
 
 @pytest.mark.parametrize("name", SOURCES)

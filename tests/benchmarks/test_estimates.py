@@ -2,23 +2,24 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.estimates import Estimate, bootstrap, bootstrap_of_means, student
+from benchmarks.estimates import Estimate, bootstrap, ratio_of_means, student
 
-OURS, THEIRS = np.random.default_rng(0).normal(5, 1, (2, 30))
+OURS = np.random.default_rng(0).normal(5, 1, 30)
 
 
 def test_students_interval_is_that_of_the_t_test():
     assert student(OURS)[1:] == pytest.approx(stats.ttest_1samp(OURS, 0).confidence_interval(0.9))
 
 
-def test_the_bootstraps_agree_with_scipy():
-    def scipys(columns, statistic):
-        options = {"confidence_level": 0.9, "method": "percentile", "paired": True, "rng": 0}
-        return pytest.approx(stats.bootstrap(columns, statistic, **options).confidence_interval, rel=0.01)
+def test_the_bootstrap_agrees_with_scipy():
+    theirs = stats.bootstrap([OURS], np.mean, confidence_level=0.9, method="percentile", rng=0)
+    assert bootstrap(OURS)[1:] == pytest.approx(theirs.confidence_interval, rel=0.01)
 
-    assert bootstrap(OURS)[1:] == scipys([OURS], np.mean)
-    ratio = bootstrap_of_means(np.divide, OURS, THEIRS)
-    assert ratio[1:] == scipys([OURS, THEIRS], lambda ours, theirs, axis: ours.mean(axis) / theirs.mean(axis))
+
+def test_the_interval_of_a_ratio_of_four_pairs_covers_the_truth():
+    above, below, shared = np.random.default_rng(0).normal(0, 0.3, (3, 600, 4))
+    ratios = map(ratio_of_means, 4 + above + shared, 5 + below + shared)
+    assert np.mean([ratio.low < 0.8 < ratio.high for ratio in ratios]) == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_format_applies_to_all_three_numbers():
