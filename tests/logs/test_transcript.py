@@ -130,3 +130,19 @@ def test_output_past_the_limit_is_refused(tmp_path):
         file.truncate(MAX_BYTES + 1)
     with pytest.raises(UsageError, match="up to 64 MB"):
         ft.read_log(path)
+
+
+@pytest.mark.parametrize(
+    ("validation", "steps"),
+    [
+        ("val step 10 loss 9.5\nval step 20 loss {loss}\n", [100, 200, 300, 400]),
+        ("val step 20 loss {loss}\n", [100, 200, 300, 400]),
+        ("val step {late} loss {loss}\nval step {late} acc 0.5\n", [70, 170, 270, 370]),
+    ],
+)
+def test_a_count_of_validation_batches_is_not_the_training_step(tmp_path, validation, steps):
+    text = "".join(
+        f"train step {epoch}00 loss 1.5\n" + validation.format(loss=loss, late=100 * epoch - 30)
+        for epoch, loss in zip(EPOCHS, LOSSES, strict=True)
+    )
+    assert pairs(read(tmp_path, text), "val loss") == list(zip(steps, LOSSES, strict=True))

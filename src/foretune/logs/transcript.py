@@ -46,7 +46,10 @@ def _read(content: Content) -> Sheet:
     is_whole = not last.strip() or _is_whole(last, lines[-200:])
     totals: Record = {}
     _refuse_decimal_commas(lines)
-    rows, notes = _without_asides(list(statements([*lines, last] if is_whole else lines, totals)))
+    found = list(statements([*lines, last] if is_whole else lines, totals))
+    batch_notes = _drop_validation_counters([one.row for one in found])
+    rows, notes = _without_asides(found)
+    notes += batch_notes
     # What is named once, beside names that recur, is a setting or a summary.
     counts = Counter(name for row in rows for name in row)
     once = {name for name, count in counts.items() if count == 1 and not is_validation(name)}
@@ -68,6 +71,31 @@ def _refuse_decimal_commas(lines: list[str]) -> None:
             raise UsageError(
                 f"{found[0]!r} has a decimal comma: print numbers with a point, or save a CSV file"
             )
+
+
+def _drop_validation_counters(rows: list[Record]) -> tuple[str, ...]:
+    """In "val step 10", the step may count validation batches. Such a line then stands at the training's."""
+    trained: Record = {}
+    validating: list[Record] = []
+    behind: dict[str, tuple[int, float]] = {}  # the last validation row that lagged a counter, and its count
+    own = set()
+    for place, row in enumerate(rows):
+        counters = [name for name in counters_among(row) if not counts_epochs(name)]
+        if not all(is_validation(name) for name in row if kind_of(name)):
+            trained |= {name: row[name] for name in counters}
+            continue
+        validating.append(row)
+        for name in (name for name in counters if row[name] < trained.get(name, 0)):
+            # Batches count up line by line and start again at each pass. A late evaluation does neither.
+            if name in behind and (behind[name][0] == place - 1) == (row[name] > behind[name][1]):
+                own.add(name)
+            behind[name] = place, row[name]
+    for row in validating:
+        for name in own:
+            row.pop(name, None)
+    return tuple(
+        f"{name!r} counts batches in the validation lines: a pass's last line counts" for name in sorted(own)
+    )
 
 
 def _without_asides(found: list[Statement]) -> tuple[list[Record], tuple[str, ...]]:
