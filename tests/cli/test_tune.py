@@ -18,11 +18,7 @@ import foretune as ft
 from foretune.cli.app import app
 
 BASIC = "-p 'x=uniform(0,1)' --minimize loss --store s.db"
-
-
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch")
 
 
 def tune(line, *words):

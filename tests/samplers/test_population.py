@@ -16,11 +16,7 @@ from foretune.samplers import PBT
 
 SPACE = {"lr": ft.Float(1e-3, 0.5, log=True, live=True), "start": ft.Float(1, 2)}
 STEPS, EPOCH = 50, 5
-
-
-@pytest.fixture(autouse=True)
-def _in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch")
 
 
 def descend(weight, rates, first):

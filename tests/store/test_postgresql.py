@@ -19,11 +19,7 @@ from foretune.store import database
 from foretune.store.reading import read_study
 
 SPACE = {"x": ft.Float(0, 1)}
-
-
-@pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch")
 
 
 @pytest.fixture(scope="module")

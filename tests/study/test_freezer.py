@@ -19,11 +19,6 @@ EPOCHS = 10
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
 
-@pytest.fixture
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @dataclass
 class Training:
     order: str = "report save check"
