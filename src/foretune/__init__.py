@@ -6,7 +6,7 @@ Public names load on first use, so that importing the package and black-box sear
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _MODULES = ("samplers", "schedules", "stoppers")
 _HOMES = {
