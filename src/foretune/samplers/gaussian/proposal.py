@@ -13,7 +13,7 @@ from foretune.samplers.gaussian.belief import BLACK_BOX, TRAINING
 from foretune.samplers.gaussian.frame import Frame
 from foretune.samplers.gaussian.scoring import Scoring, View
 from foretune.samplers.hazard import is_wary, safe_box
-from foretune.samplers.history import FAILED, PENDING, STOPPED, History, Rows
+from foretune.samplers.history import FAILED, PENDING, History, Rows
 from foretune.samplers.loop import opening
 
 _AWAY, _ANYWHERE, _NEAR = range(3)
@@ -60,8 +60,8 @@ def _step(view: View, rng: np.random.Generator, effort: Effort) -> Floats:
         if len(near.rows) < len(view.rows) and near.is_informative():
             scoring = Scoring(near, rng, effort.per_second)
     points = candidates(history, leaders, box, rng)
-    # Where bad runs are cut short, a bold trial costs a fraction of a timid one.
-    is_bold = history.is_training and _is_cheap_to_fail(history) and len(history) % 2 == 0
+    # A lucky run looks like a narrow peak, and would draw in all later trials.
+    is_bold = history.is_training and len(history) % 2 == 0
     if is_bold or (turn == _AWAY and _is_crowded(view, leaders[0])):
         # The warp magnifies whatever is left to gain in a crowd, and would hold the search there for good. So
         # this trial keeps clear of all others, by a share of the widest gap (Regis and Shoemaker, 2005).
@@ -77,10 +77,6 @@ def _step(view: View, rng: np.random.Generator, effort: Effort) -> Floats:
 def _distances(left: Floats, right: Floats) -> Floats:
     """Between each pair of points, the largest difference along any axis."""
     return cdist(np.nan_to_num(left, nan=0.5), np.nan_to_num(right, nan=0.5), "chebyshev")
-
-
-def _is_cheap_to_fail(history: History) -> bool:
-    return bool(history.has_forecasts or (history.tiers == STOPPED).any())
 
 
 def _is_crowded(view: View, point: Floats) -> bool:
