@@ -222,3 +222,20 @@ def test_a_tight_constraint_does_not_push_random_search_into_a_corner(bench):
     search = bench("random", space).run(lambda config: 0.0, 16)
     means = np.mean([list(config.values()) for config in search.configs], axis=0)
     assert means.min() > 1  # each is 4 by symmetry
+
+
+def test_a_noisy_training_study_does_not_settle_around_a_lucky_run():
+    def regret(seed):
+        noise = np.random.default_rng(seed)
+
+        def loss(config):
+            rate, *dropouts = config.values()
+            return 30 * (rate - 0.6) ** 2 + sum(dropouts)
+
+        study = ft.Study(cube(11), steps=1, stopper="none", store=":memory:", seed=seed)
+        for _ in range(48):
+            run = study.ask()
+            study.tell(run, loss(run.config) + noise.normal())
+        return loss(study.best.config)
+
+    assert np.mean([regret(seed) for seed in range(4)]) < 3.7  # 5.3 at the centre, where a search starts
