@@ -1,6 +1,7 @@
 import importlib.util
 import math
 import os
+import signal
 import uuid
 from contextlib import ExitStack
 
@@ -16,6 +17,12 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FORETUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell starts a background job with Ctrl-C ignored, and some tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
