@@ -42,7 +42,9 @@ def replay(curves, stopper="auto", steps=STEPS, **objective):
                 break
 
     objective = objective or {"minimize": "loss"}
-    study = ft.Study(SPACE, steps=1000, store=":memory:", sampler="random", stopper=stopper, **objective)
+    study = ft.Study(
+        SPACE, steps=1000, store=":memory:", sampler="random", stopper=stopper, seed=0, **objective
+    )
     return study.optimize(train, len(curves)).trials
 
 
