@@ -86,7 +86,7 @@ def _forecast(trial: Trial) -> float | None:
 
 
 def reason_of(trial: Trial) -> str | None:
-    """A run that was paused and never taken up again says only that; its last decision says why."""
+    """A store from 0.2.0 says only that the budget ended a paused run; its last decision says why."""
     last = trial.decisions[-1] if trial.decisions else None
     if (
         trial.state is State.STOPPED
